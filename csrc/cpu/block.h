@@ -1,0 +1,53 @@
+// How the CPU runs a tile: on one thread, with the tile in its cache.
+#pragma once
+
+#include "cpu/team.h"
+
+namespace tw {
+
+// An actor wants many agents at a time. Without one, a large row is best taken through all its
+// steps alone, which writes the batch sequentially.
+constexpr int kTeamTileRows = kWeightCount ? clamp<int>((128 << 10) / sizeof(Fields), 1, 32) : 1;
+constexpr int kTileRows = kLanes ? 32 : kTeamTileRows;
+constexpr int kSpanRows = kTileRows;
+constexpr int kLaneStride = kTileRows;
+
+constexpr int history_steps(int step_words) { return max(2048 / step_words / 8 * 8, 8); }
+
+template <class F>
+TW_FN void block_each(int count, F f) {
+  loop(0, count, f);
+}
+
+template <class F>
+TW_FN void block_grid(int lines, int columns, F f) {
+  for (int line = 0; line < lines; ++line) {
+    loop(0, columns, [&](int column) TW_INLINE { f(line, column); });
+  }
+}
+
+template <class F>
+TW_FN void block_once(F f) {
+  f();
+}
+
+template <class F>
+TW_FN void block_teams(int count, F f) {
+  for (int team = 0; team < count; ++team) f(team);
+}
+
+template <int kCount, class F>
+TW_FN void each_lane(F f) {
+  loop(0, kCount, f);
+}
+
+// Calls all() if every flag is set, and otherwise one(lane) for each that is.
+template <class All, class One>
+TW_FN void flagged_lanes(const uint32_t* flags, All all, One one) {
+  uint32_t set = 0;
+  for (int lane = 0; lane < kTileRows; ++lane) set |= flags[lane] << lane;
+  if (set == UINT32_MAX) return all();
+  for (; set; set &= set - 1) one(__builtin_ctz(set));
+}
+
+}  // namespace tw

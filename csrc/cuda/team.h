@@ -1,0 +1,90 @@
+// How the GPU runs the phases of one row: on a team of threads, with barriers around each phase.
+// A team is one thread, part of a warp, or the whole block. See cpu/team.h for what each call
+// means.
+#pragma once
+
+#include "engine/row.h"
+
+#define TW_PASS TW_FN
+
+namespace tw {
+
+constexpr int team_size() {
+  if (kAgents == 1) return 1;
+  const int wanted = kAgents > kRowWords / 64 ? kAgents : kRowWords / 64;
+  int size = 2;
+  while (size < wanted && size < 512) size *= 2;
+  return size;
+}
+
+constexpr int kTeamSize = team_size();
+constexpr int kBlockSize = kTeamSize > 32 ? kTeamSize : 128;
+
+TW_FN int team_rank() { return threadIdx.x % kTeamSize; }
+
+TW_FN void team_barrier() {
+  if constexpr (kTeamSize > 32) {
+    __syncthreads();
+  } else if constexpr (kTeamSize > 1) {
+    __syncwarp(UINT32_MAX >> (32 - kTeamSize) % 32 << (threadIdx.x % 32 - team_rank()));
+  }
+}
+
+// The first barrier lets rules read the row between phases without racing the next one.
+template <class F>
+TW_FN void each(int count, F f) {
+  team_barrier();
+  for (int i = team_rank(); i < count; i += kTeamSize) f(i);
+  team_barrier();
+}
+
+template <class F>
+TW_FN void once(F f) {
+  each(1, [&](int) { f(); });
+}
+
+template <class F>
+TW_FN void scatter(int count, F f) {
+  each(count, f);
+}
+
+TW_FN int fetch_add(int& counter, int amount) {
+  if constexpr (kTeamSize == 1) {
+    return (counter += amount) - amount;
+  } else {
+    return atomicAdd(&counter, amount);
+  }
+}
+
+TW_FN int& team_result() {
+  __shared__ int results[kBlockSize / kTeamSize];
+  return results[threadIdx.x / kTeamSize];
+}
+
+template <class F, class Combine, class Publish>
+TW_FN int reduce(int count, int identity, F f, Combine combine, Publish publish) {
+  if constexpr (kTeamSize > 1) once([&] { team_result() = identity; });
+  int own = identity;
+  for (int i = team_rank(); i < count; i += kTeamSize) own = combine(own, f(i));
+  if constexpr (kTeamSize > 1) {
+    if (own != identity) publish(&team_result(), own);
+    team_barrier();
+    own = team_result();
+  }
+  return own;
+}
+
+template <class F>
+TW_FN int sum_over(int count, F f) {
+  return reduce(
+      count, 0, f, [](int a, int b) { return a + b; }, [](int* to, int x) { atomicAdd(to, x); });
+}
+
+template <class F>
+TW_FN int min_over(int count, F f) {
+  return reduce(
+      count, INT32_MAX, f, [](int a, int b) { return tw::min(a, b); },
+      [](int* to, int x) { atomicMin(to, x); });
+}
+
+}  // namespace tw

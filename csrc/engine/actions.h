@@ -1,0 +1,118 @@
+// Where a row's actions come from, other than an actor: the caller, or a uniform draw.
+#pragma once
+
+#include "engine/row.h"
+
+namespace tw {
+
+template <int kGroup>
+using GivenAction = Element<kLeaves[kGroup].type>;
+
+// Calls f(position in the action, index into kHeads) for each of a group's heads.
+template <int kGroup, class F>
+TW_FN void each_head(F f) {
+  constexpr Range heads = kGroups[kGroup].heads;
+  unroll<heads.begin, heads.end>([&](auto head) TW_INLINE {
+    constexpr int kPosition = head - kGroups[kGroup].heads.begin;
+    f(kPosition, head);
+  });
+}
+
+template <int kGroup>
+TW_FN const GivenAction<kGroup>* given_actions(const Call& call, int64_t row, int64_t step) {
+  constexpr Leaf leaf = kLeaves[kGroup];
+  const int64_t time = call.action_horizon == 1 ? 0 : call.first_step + step;
+  return static_cast<const GivenAction<kGroup>*>(call.actions[kGroup]) +
+         (row * call.action_horizon + time) * leaf.size();
+}
+
+template <int kGroup>
+TW_FN bool is_bad(const GivenAction<kGroup>* action) {
+  bool bad = false;
+  each_head<kGroup>([&](int position, auto h) TW_INLINE {
+    constexpr Head head = kHeads[h];
+    const auto value = action[position];
+    bad |= head.choices ? (value < 0) | (value >= head.choices) : value != value;
+  });
+  return bad;
+}
+
+// The rules read `action`; the batch records the leaf's words, which differ only in type.
+template <int kGroup, int kHead, class T>
+TW_FN void set_action(Fields& row, int agent, int position, T value) {
+  constexpr Head head = kHeads[kHead];
+  constexpr Leaf leaf = kLeaves[kGroup];
+  constexpr int kFirstAgent = kGroups[kGroup].first_agent;
+  Action action = static_cast<Action>(value);
+  if constexpr (head.clip) action = clamp<Action>(action, head.low, head.high);
+  words(row)[TW_WORD(action) + (kFirstAgent + agent) * kActionWidth + position] =
+      bit_cast<uint32_t>(action);
+  if constexpr (head.choices && std::is_same_v<Action, float>) {
+    words(row)[leaf.word + agent * leaf.stride + position] = static_cast<int32_t>(value);
+  }
+}
+
+// A row with a bad action sits the step out.
+TW_FN void refuse(Fields& row, const Call& call, int64_t index, int group) {
+  once([&]() TW_INLINE {
+    row.playing = false;
+    *call.fault = fault_code(index, group);
+  });
+}
+
+TW_FN void read_actions(Fields& row, const Call& call, int64_t index, int64_t step) {
+  if (call.mask && !call.mask[index]) return;
+  unroll<0, kGroupCount>([&](auto g) TW_INLINE {
+    constexpr int kGroup = g;
+    constexpr Group group = kGroups[kGroup];
+    constexpr int kWidth = group.heads.size();
+    const auto* given = given_actions<kGroup>(call, index, step);
+    const int bad = sum_over(group.agents, [&](int agent) TW_INLINE {
+      const auto* action = given + agent * kWidth;
+      each_head<kGroup>([&](int position, auto head) TW_INLINE {
+        set_action<kGroup, head>(row, agent, position, action[position]);
+      });
+      return is_bad<kGroup>(action);
+    });
+    if (bad) refuse(row, call, index, kGroup);
+  });
+}
+
+// Uniform among the allowed choices, or among all of them if none is allowed.
+template <int kChoices>
+TW_FN int draw_allowed(Random& random, const Word* allowed) {
+  int count = 0;
+  for (int c = 0; c < kChoices; ++c) count += allowed[c] != 0;
+  const int rank = random.integer(count ? count : kChoices);
+  int choice = 0, seen = 0;
+  for (int c = 0; c < kChoices; ++c) {
+    seen += allowed[c] != 0;
+    choice += seen <= rank;
+  }
+  return count ? choice : rank;
+}
+
+TW_FN void draw_actions(Fields& row) {
+  unroll<0, kGroupCount>([&](auto g) TW_INLINE {
+    constexpr int kGroup = g;
+    constexpr int kFirstAgent = kGroups[kGroup].first_agent, kCount = kGroups[kGroup].agents;
+    each(kCount, [&](int agent) TW_INLINE {
+      Random random = engine_random(row, Drawer::kPolicy, kFirstAgent + agent);
+      each_head<kGroup>([&](int position, auto h) TW_INLINE {
+        constexpr Head head = kHeads[h];
+        constexpr int kMask = kGroups[kGroup].mask_leaf;
+        if constexpr (!head.choices) {
+          set_action<kGroup, h>(row, agent, position, random.uniform(head.low, head.high));
+        } else if constexpr (kMask < 0) {
+          set_action<kGroup, h>(row, agent, position, random.integer(head.choices));
+        } else {
+          constexpr Leaf mask = kLeaves[kMask];
+          const Word* allowed = words(row) + mask.word + agent * mask.stride + head.first_choice;
+          set_action<kGroup, h>(row, agent, position, draw_allowed<head.choices>(random, allowed));
+        }
+      });
+    });
+  });
+}
+
+}  // namespace tw

@@ -1,0 +1,42 @@
+// What host and device code have in common.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#ifdef __CUDACC__
+#define TW_FN __device__ __forceinline__
+#define TW_INLINE
+#else
+#define TW_FN inline __attribute__((always_inline))
+#define TW_INLINE __attribute__((always_inline))
+#endif
+
+namespace tw {
+
+// A row is a sequence of 32-bit words. The engine moves them without knowing their types.
+typedef uint32_t __attribute__((may_alias)) Word;
+
+template <class To, class From>
+TW_FN To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <int kBegin, class F, int... kIndex>
+TW_FN void unroll_sequence(F& f, std::integer_sequence<int, kIndex...>) {
+  (f(std::integral_constant<int, kBegin + kIndex>{}), ...);
+}
+
+// Calls f(i) for i in [kBegin, kEnd), with i usable as a constant.
+template <int kBegin, int kEnd, class F>
+TW_FN void unroll(F f) {
+  unroll_sequence<kBegin>(f, std::make_integer_sequence<int, kEnd - kBegin>{});
+}
+
+}  // namespace tw

@@ -1,0 +1,93 @@
+// The boundary between the torch ops and a kernel library, which knows nothing of torch.
+#pragma once
+
+#include <cstdint>
+
+namespace tw {
+
+constexpr int kMaxLeaves = 96;
+constexpr int kMaxGroups = 16;
+constexpr int kMaxRank = 6;
+constexpr int kMaxWeights = 128;
+
+enum class Type { kFloat, kInt64, kBool };
+
+// One tensor of a TensorDict, and the words of a row that fill it: `width` for each of `agents`.
+struct Leaf {
+  Type type;
+  int word, agents, stride, width;
+  int rank;
+  int64_t shape[kMaxRank];
+
+  constexpr int size() const { return agents * width; }
+};
+
+struct Range {
+  int begin, end;
+
+  constexpr int size() const { return end - begin; }
+};
+
+// Leaves are listed as: each group's action, other policy outputs, the view (observations, flags
+// and statistics), rewards. So each part of a transition is one range of them.
+struct Parts {
+  Range action, choice, view, root, next;
+};
+
+enum class Source { kGiven, kUniform, kSampledActor, kGreedyActor };
+
+// A batch of `[rows, horizon, ...]` tensors, indexed by leaf. A null first leaf means no batch.
+struct Sink {
+  void* leaves[kMaxLeaves];
+  int64_t horizon;
+};
+
+// Optionally restart, take `steps` steps, then optionally report the view or sample actions.
+struct Call {
+  uint32_t* store;  // every row's lasting words
+  int64_t rows;
+  const void* tables;
+  const uint32_t* pool;
+  int pool_size;
+  const bool* mask;  // rows that take part; null for all
+
+  bool restart;
+  int64_t first_step;  // where in the sinks the first step goes
+  int64_t steps;
+  int64_t resets;  // finished rows restart after each of this many leading steps
+
+  Source source;
+  const void* actions[kMaxGroups];  // `[rows, action_horizon, ...]`
+  int64_t action_horizon;           // 1, or that of the sinks
+  const float* weights[kMaxWeights];
+
+  Sink root, next, last;
+  volatile int64_t* fault;  // host memory; set by `fault_code` on a bad action
+
+  void* workspace;
+  void* stream;
+};
+
+constexpr int64_t fault_code(int64_t row, int group) { return 1 + row * kMaxGroups + group; }
+
+// Runs body(begin, end, context) over a range on the host's thread pool.
+struct Threads {
+  void (*parallel_for)(int64_t count, int64_t grain, void (*body)(int64_t, int64_t, void*),
+                       void* context);
+  int count;
+};
+
+struct Kernel {
+  bool cuda;
+  int stored_words, state_words, table_words;
+  Parts parts;
+  const Leaf* leaves;
+  const char* const* fault_messages;  // by group
+  int weight_count;
+  const int64_t* weight_sizes;
+
+  int64_t (*workspace_bytes)(int64_t rows);
+  const char* (*launch)(const Call&, Threads);  // null, or what went wrong
+};
+
+}  // namespace tw

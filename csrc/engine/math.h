@@ -1,0 +1,125 @@
+// Maths that gives the same bits on every device, and vectorises: it uses only operations that
+// IEEE 754 rounds exactly, and no branches. The polynomials are minimax fits.
+#pragma once
+
+#include <math.h>
+
+#include "engine/base.h"
+
+namespace tw {
+
+constexpr float kPi = 3.14159274f;
+
+template <class T>
+TW_FN constexpr T min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+TW_FN constexpr T max(T a, T b) {
+  return a < b ? b : a;
+}
+
+// NaN stays NaN.
+template <class T>
+TW_FN constexpr T clamp(T x, T low, T high) {
+  return tw::min(tw::max(x, low), high);
+}
+
+template <class T>
+TW_FN constexpr T square(T x) {
+  return x * x;
+}
+
+TW_FN float abs(float x) { return fabsf(x); }
+TW_FN int abs(int x) { return x < 0 ? -x : x; }
+TW_FN float sqrt(float x) { return sqrtf(x); }
+TW_FN float floor(float x) { return floorf(x); }
+TW_FN float fma(float a, float b, float c) { return fmaf(a, b, c); }
+
+// c0 + c1 x + c2 x^2 + ...
+template <class... Rest>
+TW_FN float polynomial(float x, float c0, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return c0;
+  } else {
+    return fma(polynomial(x, rest...), x, c0);
+  }
+}
+
+struct Rounded {
+  float value;
+  uint32_t low_bits;  // of the same integer, in two's complement
+};
+
+// The integer nearest to x * scale, below 2^22 in size. Unlike a cast, it is defined for any x.
+TW_FN Rounded round_product(float x, float scale) {
+  constexpr float kShift = 12582912.0f;  // 1.5 * 2^23: the sum has no fraction bits left
+  const float shifted = fma(x, scale, kShift);
+  return {shifted - kShift, bit_cast<uint32_t>(shifted)};
+}
+
+TW_FN float minus_quarter_turns(float angle, float quarters) {
+  return fma(quarters, 4.37113883e-8f, fma(quarters, -1.57079637f, angle));
+}
+
+// The same direction, between -pi and pi.
+TW_FN float wrap_angle(float angle) {
+  return minus_quarter_turns(angle, 4 * round_product(angle, 0.159154937f).value);
+}
+
+struct SinCos {
+  float sin, cos;
+};
+
+// Within 2e-7 for angles up to 1e5 in size.
+TW_FN SinCos sincos(float angle) {
+  const auto [quarters, quadrant] = round_product(angle, 0.636619747f);
+  const float x = minus_quarter_turns(angle, quarters), xx = x * x;
+  const float s = fma(x * xx, polynomial(xx, -0.166666538f, 0.0083321128f, -0.000195087414f), x);
+  const float c = polynomial(xx, 1.0f, -0.5f, 0.0416666456f, -0.00138872513f, 2.44256807e-5f);
+  const bool swap = quadrant & 1;
+  return {bit_cast<float>(bit_cast<uint32_t>(swap ? c : s) ^ ((quadrant & 2) << 30)),
+          bit_cast<float>(bit_cast<uint32_t>(swap ? s : c) ^ (((quadrant + 1) & 2) << 30))};
+}
+
+TW_FN float sin(float angle) { return sincos(angle).sin; }
+TW_FN float cos(float angle) { return sincos(angle).cos; }
+
+// 2 ^ (whole + fraction), for a fraction of at most 1/2 and a result in the normal range.
+TW_FN float power_of_two(Rounded whole, float fraction) {
+  const float mantissa = polynomial(fraction, 1.0f, 0.693147004f, 0.240222424f, 0.0555073358f,
+                                    0.00967151299f, 0.00132647273f);
+  return mantissa * bit_cast<float>((whole.low_bits + 127) << 23);
+}
+
+// Within a relative 3e-7. Saturates outside [-87, 88].
+TW_FN float exp(float x) {
+  constexpr float kLog2E = 1.44269502f, kLog2ERest = 1.92596303e-8f;
+  x = clamp(x, -87.0f, 88.0f);
+  const Rounded whole = round_product(x, kLog2E);
+  return power_of_two(whole, fma(x, kLog2ERest, fma(x, kLog2E, -whole.value)));
+}
+
+// Within an absolute 3e-7.
+TW_FN float tanh(float x) {
+  constexpr float kTwiceLog2E = 2.88539004f;
+  x = clamp(x, -10.0f, 10.0f);
+  const Rounded whole = round_product(x, kTwiceLog2E);
+  return 1 - 2 / (power_of_two(whole, fma(x, kTwiceLog2E, -whole.value)) + 1);
+}
+
+// Within a relative 3e-7 for positive normal numbers. Smaller ones count as 0.
+TW_FN float log(float x) {
+  constexpr uint32_t kRootHalf = 0x3f3504f3;
+  const uint32_t shifted = bit_cast<uint32_t>(x) - kRootHalf;
+  const float exponent = static_cast<float>(bit_cast<int32_t>(shifted) >> 23);
+  const float mantissa = bit_cast<float>((shifted & 0x7fffff) + kRootHalf);
+  const float s = (mantissa - 1) / (mantissa + 1);
+  const float series = s * polynomial(s * s, 2.0f, 0.666667759f, 0.399775267f, 0.298721522f);
+  const float finite = fma(exponent, 0.693147182f, series);
+  const float tiny = x < 0 ? NAN : -INFINITY;
+  return x < 1.17549435e-38f ? tiny : (x < INFINITY ? finite : x);
+}
+
+}  // namespace tw

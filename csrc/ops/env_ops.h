@@ -1,0 +1,229 @@
+// The ops that run a kernel. Each checks its tensors, fills in a `Call` and launches it.
+#pragma once
+
+#include <dlfcn.h>
+#include <torch/csrc/stable/accelerator.h>
+
+#include <atomic>
+#include <optional>
+
+#include "ops/tensors.h"
+
+namespace tw {
+
+// Kernels are never unloaded, so a number stays valid in compiled graphs.
+constexpr int kMaxKernels = 1 << 14;
+inline std::atomic<const Kernel*> kernels[kMaxKernels];
+inline std::atomic<int> kernel_count;
+
+inline int64_t load(std::string path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library ? dlsym(library, "tw_kernel") : nullptr;
+  if (!entry) throw std::runtime_error(dlerror());
+  const int number = kernel_count++;
+  require(number < kMaxKernels, "too many kernels are loaded");
+  kernels[number] = reinterpret_cast<const Kernel* (*)()>(entry)();
+  return number;
+}
+
+inline const Kernel& find_kernel(int64_t number) {
+  require(number >= 0 && number < kMaxKernels && kernels[number], "no such kernel is loaded");
+  return *kernels[number];
+}
+
+inline Threads torch_threads() {
+  uint32_t count;
+  STABLE_TORCH_ERROR_CODE_CHECK(torch_get_num_threads(&count));
+  auto parallel_for = [](int64_t size, int64_t grain, ParallelFunc body, void* context) {
+    STABLE_TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, size, grain, body, context));
+  };
+  return {parallel_for, static_cast<int>(count)};
+}
+
+inline void raise_fault(const Kernel& kernel, volatile int64_t* fault) {
+  const int64_t code = *fault - fault_code(0, 0);
+  if (code < 0) return;
+  *fault = 0;
+  require(code % kMaxGroups < kernel.parts.action.size(), "the fault word is corrupt");
+  throw std::invalid_argument("bad action in row " + std::to_string(code / kMaxGroups) + ": " +
+                              kernel.fault_messages[code % kMaxGroups]);
+}
+
+class Launch {
+ public:
+  Call call = {};
+  const Kernel& kernel;
+  const Parts& parts = kernel.parts;
+
+  Launch(int64_t number, const Tensor& store, const Tensor& tables) : kernel(find_kernel(number)) {
+    require(store.is_cuda() == kernel.cuda, "the kernel was built for another device");
+    device_ = kernel.cuda ? store.get_device_index() : -1;
+    call.rows = store.numel() / kernel.stored_words;
+    call.store = data<uint32_t>(store, ScalarType::Int, call.rows * kernel.stored_words, device_);
+    call.tables = data(tables, ScalarType::Int, kernel.table_words, device_);
+  }
+
+  void use_pool(const std::optional<Tensor>& pool) {
+    if (!pool) return;
+    call.pool_size = pool->numel() / kernel.state_words;
+    const int64_t words = int64_t{call.pool_size} * kernel.state_words;
+    call.pool = data<uint32_t>(*pool, ScalarType::Int, words, device_);
+  }
+
+  void use_mask(const std::optional<Tensor>& mask) {
+    if (mask) call.mask = data<bool>(*mask, ScalarType::Bool, call.rows, device_);
+  }
+
+  // On CUDA this is where the bad action of an earlier call comes to light.
+  void use_fault(const Tensor& fault) {
+    call.fault = data<int64_t>(fault, ScalarType::Long, 1, -1);
+    raise_fault(kernel, call.fault);
+  }
+
+  void use_actions(const Tensors& actions) {
+    require(std::ssize(actions) == parts.action.size(), "expected one action tensor per group");
+    call.action_horizon = horizon(actions[0], 0);
+    require(call.action_horizon == 1 ? call.steps == 1
+                                     : call.first_step + call.steps <= call.action_horizon,
+            "too few actions");
+    for (int g = 0; g < parts.action.size(); ++g) {
+      call.actions[g] = leaf_data(actions[g], g, call.action_horizon);
+    }
+  }
+
+  void use_weights(const Tensors& weights) {
+    require(kernel.weight_count && std::ssize(weights) == kernel.weight_count,
+            "the weights do not fit the kernel's actor");
+    for (int w = 0; w < kernel.weight_count; ++w) {
+      call.weights[w] = data<float>(weights[w], ScalarType::Float, kernel.weight_sizes[w], device_);
+    }
+  }
+
+  void write_to(Sink& sink, Range leaves, const Tensors& batch) {
+    if (batch.empty()) return;
+    require(std::ssize(batch) == leaves.size(), "the batch has the wrong number of tensors");
+    sink.horizon = horizon(batch[0], leaves.begin);
+    require(call.first_step + call.steps <= sink.horizon, "the batch is too short");
+    for (int l = leaves.begin; l < leaves.end; ++l) {
+      sink.leaves[l] = leaf_data(batch[l - leaves.begin], l, sink.horizon);
+    }
+  }
+
+  void write_to_new(Sink& sink, Range leaves) {
+    sink.horizon = 1;
+    outputs_.reserve(outputs_.size() + leaves.size());
+    for (int l = leaves.begin; l < leaves.end; ++l) {
+      const Leaf& leaf = kernel.leaves[l];
+      int64_t sizes[kMaxRank + 1] = {call.rows};
+      std::copy_n(leaf.shape, leaf.rank, sizes + 1);
+      outputs_.push_back(empty(scalar_type(leaf.type), sizes, leaf.rank + 1, device_));
+      sink.leaves[l] = outputs_.back().data_ptr();
+    }
+  }
+
+  // Returns the tensors made by `write_to_new`.
+  Tensors run() {
+    const char* error = kernel.cuda ? run_on_cuda() : kernel.launch(call, torch_threads());
+    if (error) throw std::runtime_error(std::string("the kernel could not run: ") + error);
+    if (!kernel.cuda && call.fault) raise_fault(kernel, call.fault);
+    return std::move(outputs_);
+  }
+
+ private:
+  int64_t horizon(const Tensor& tensor, int leaf) const {
+    return tensor.numel() / std::max<int64_t>(call.rows * kernel.leaves[leaf].size(), 1);
+  }
+
+  void* leaf_data(const Tensor& tensor, int l, int64_t horizon) const {
+    const Leaf& leaf = kernel.leaves[l];
+    return data(tensor, scalar_type(leaf.type), call.rows * horizon * leaf.size(), device_);
+  }
+
+  const char* run_on_cuda() {
+#ifdef USE_CUDA
+    const torch::stable::accelerator::DeviceGuard guard(device_);
+    STABLE_TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device_, &call.stream));
+    // Torch's allocator orders reuse on this stream, so the workspace may be freed at once.
+    std::optional<Tensor> workspace;
+    if (const int64_t bytes = kernel.workspace_bytes(call.rows)) {
+      workspace = empty(ScalarType::Byte, &bytes, 1, device_);
+      call.workspace = workspace->data_ptr();
+    }
+    return kernel.launch(call, {});
+#else
+    return "this build of torch has no CUDA";
+#endif
+  }
+
+  int device_;
+  Tensors outputs_;
+};
+
+inline Tensors observe(int64_t kernel, Tensor store, Tensor tables) {
+  Launch launch(kernel, store, tables);
+  launch.write_to_new(launch.call.last, launch.parts.view);
+  return launch.run();
+}
+
+inline Tensors sample(int64_t kernel, Tensor store, Tensor tables) {
+  Launch launch(kernel, store, tables);
+  launch.call.source = Source::kUniform;
+  launch.write_to_new(launch.call.last, launch.parts.action);
+  return launch.run();
+}
+
+inline Tensors reset(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
+                     std::optional<Tensor> mask) {
+  Launch launch(kernel, store, tables);
+  launch.call.restart = true;
+  launch.use_pool(pool);
+  launch.use_mask(mask);
+  launch.write_to_new(launch.call.last, launch.parts.view);
+  return launch.run();
+}
+
+// Returns the "next" leaves, followed with `auto_reset` by the view after it.
+inline Tensors step(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
+                    Tensor fault, Tensors actions, std::optional<Tensor> mask, bool auto_reset) {
+  Launch launch(kernel, store, tables);
+  launch.call.steps = 1;
+  launch.call.resets = auto_reset;
+  launch.use_pool(pool);
+  launch.use_mask(mask);
+  launch.use_fault(fault);
+  launch.use_actions(actions);
+  launch.write_to_new(launch.call.next, launch.parts.next);
+  if (auto_reset) launch.write_to_new(launch.call.last, launch.parts.view);
+  return launch.run();
+}
+
+// Fills steps [first, first + steps) of a batch, and returns the view after them. `inputs` are the
+// actions or the actor's weights, by `source`. `root` and `next` may each be empty.
+inline Tensors rollout(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
+                       Tensor fault, int64_t source, Tensors inputs, std::optional<Tensor> mask,
+                       Tensors root, Tensors next, int64_t first, int64_t steps, int64_t resets) {
+  require(first >= 0 && steps >= 0 && first <= INT32_MAX && steps <= INT32_MAX, "bad step range");
+  require(source >= 0 && source <= static_cast<int>(Source::kGreedyActor), "no such source");
+  Launch launch(kernel, store, tables);
+  Call& call = launch.call;
+  call.source = static_cast<Source>(source);
+  call.first_step = first;
+  call.steps = steps;
+  call.resets = resets;
+  launch.use_pool(pool);
+  launch.use_mask(mask);
+  launch.use_fault(fault);
+  if (call.source == Source::kGiven) launch.use_actions(inputs);
+  if (call.source > Source::kUniform) launch.use_weights(inputs);
+  launch.write_to(call.root, call.source == Source::kGiven ? launch.parts.view : launch.parts.root,
+                  root);
+  launch.write_to(call.next, launch.parts.next, next);
+  launch.write_to_new(call.last, launch.parts.view);
+  return launch.run();
+}
+
+inline void check_fault(int64_t kernel, Tensor fault) {
+  raise_fault(find_kernel(kernel), data<int64_t>(fault, ScalarType::Long, 1, -1));
+}
+
+}  // namespace tw

@@ -1,0 +1,38 @@
+// Registers the ops, on LibTorch's stable ABI. One build of this file serves every environment.
+#include <torch/csrc/stable/library.h>
+
+#include "ops/batch_ops.h"
+#include "ops/env_ops.h"
+
+STABLE_TORCH_LIBRARY(torchrl_warp, m) {
+  m.def("load(str path) -> int");
+  m.def("observe(int kernel, Tensor store, Tensor tables) -> Tensor[]");
+  m.def("sample(int kernel, Tensor store, Tensor tables) -> Tensor[]");
+  m.def(
+      "reset(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor? mask) -> Tensor[]");
+  m.def(
+      "step(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
+      "Tensor[] actions, Tensor? mask, bool auto_reset) -> Tensor[]");
+  m.def(
+      "rollout(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
+      "int source, Tensor[] inputs, Tensor? mask, Tensor(b!)[] root, Tensor(c!)[] next, int first, "
+      "int steps, "
+      "int resets) -> Tensor[]");
+  m.def("check_fault(int kernel, Tensor fault) -> ()");
+  m.def("store_step(Tensor[] values, Tensor(a!)[] batch, int step) -> bool");
+  m.def(
+      "number_trajectories(Tensor done, Tensor(a!) ids, Tensor(b!) current, "
+      "Tensor(c!) next_free) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(torchrl_warp, CompositeExplicitAutograd, m) {
+  m.impl("load", TORCH_BOX(&tw::load));
+  m.impl("observe", TORCH_BOX(&tw::observe));
+  m.impl("sample", TORCH_BOX(&tw::sample));
+  m.impl("reset", TORCH_BOX(&tw::reset));
+  m.impl("step", TORCH_BOX(&tw::step));
+  m.impl("rollout", TORCH_BOX(&tw::rollout));
+  m.impl("check_fault", TORCH_BOX(&tw::check_fault));
+  m.impl("store_step", TORCH_BOX(&tw::store_step));
+  m.impl("number_trajectories", TORCH_BOX(&tw::number_trajectories));
+}

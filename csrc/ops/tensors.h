@@ -1,0 +1,63 @@
+// Checked access to the tensors that the ops are given, and allocation of those they return.
+#pragma once
+
+#include <sys/mman.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "engine/call.h"
+
+namespace tw {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+using Tensors = std::vector<Tensor>;
+
+// Python sees a ValueError.
+inline void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+inline ScalarType scalar_type(Type type) {
+  return type == Type::kFloat   ? ScalarType::Float
+         : type == Type::kInt64 ? ScalarType::Long
+                                : ScalarType::Bool;
+}
+
+// `device` is a CUDA index, or -1 for the CPU.
+template <class T = void>
+T* data(const Tensor& tensor, ScalarType type, int64_t size, int device) {
+  require(tensor.scalar_type() == type && tensor.numel() == size && tensor.is_contiguous() &&
+              (device < 0 ? tensor.is_cpu() : tensor.get_device_index() == device),
+          "a tensor given to a torchrl_warp op has the wrong dtype, size, layout or device");
+  return static_cast<T*>(tensor.data_ptr());
+}
+
+inline Tensor empty(ScalarType type, const int64_t* sizes, int rank, int device) {
+  int64_t strides[kMaxRank + 1], size = 1;
+  for (int d = rank - 1; d >= 0; --d) {
+    strides[d] = size;
+    size *= sizes[d];
+  }
+  AtenTensorHandle handle;
+  STABLE_TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
+      rank, sizes, strides, torch::stable::detail::to<int32_t>(torch::stable::detail::from(type)),
+      device < 0 ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(), device, &handle));
+  Tensor tensor(handle);
+#ifdef MADV_HUGEPAGE
+  // Fresh memory is several times faster to write through huge pages.
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (device < 0 && size >= int64_t{kHugePage} / 2) {
+    const auto begin = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+    const uintptr_t first = (begin + kHugePage - 1) & -kHugePage;
+    const uintptr_t last = (begin + size * tensor.element_size()) & -kHugePage;
+    if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+  }
+#endif
+  return tensor;
+}
+
+}  // namespace tw

@@ -1,0 +1,25 @@
+from torchrl_warp.codegen import CSRC
+from torchrl_warp.declaration import Continuous, Declaration, Field, Parameter
+from torchrl_warp.env import Env
+from torchrl_warp.envs.pendulum.reference import PendulumReference
+
+
+class Pendulum(Env):
+    """Gymnasium's Pendulum-v1: swing a rod upright with a weak motor."""
+
+    header = CSRC / "envs/pendulum.h"
+    reference = PendulumReference
+    default_episode_length = 200
+
+    g = Parameter(10.0)
+    m = Parameter(1.0, positive=True)
+    l = Parameter(1.0, positive=True)  # noqa: E741 (Gymnasium's name)
+    dt = Parameter(0.05, positive=True)
+    max_speed = Parameter(8.0, positive=True)
+
+    def declare(self) -> Declaration:
+        return Declaration(
+            state={"theta": Field(), "theta_dot": Field()},
+            observation=Field(3),
+            action=Continuous(-2, 2),
+        )

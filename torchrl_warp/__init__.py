@@ -1,0 +1,24 @@
+"""Batched RL environments whose native step kernels sit behind TorchRL's `EnvBase`."""
+
+from torchrl_warp.cache import BuildError
+from torchrl_warp.collector import Collector
+from torchrl_warp.declaration import Continuous, Declaration, Discrete, Field, Group, Parameter
+from torchrl_warp.env import Env
+from torchrl_warp.reference import Reference
+from torchrl_warp.registry import make, register, registered
+
+__all__ = [
+    "BuildError",
+    "Collector",
+    "Continuous",
+    "Declaration",
+    "Discrete",
+    "Env",
+    "Field",
+    "Group",
+    "Parameter",
+    "Reference",
+    "make",
+    "register",
+    "registered",
+]

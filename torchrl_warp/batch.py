@@ -1,0 +1,188 @@
+"""Fills one `[rows, steps]` batch: in a single kernel call, or a step at a time under a policy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+
+from torchrl_warp import memory, ops
+from torchrl_warp.declaration import Key
+from torchrl_warp.engine import Source, Tensors
+from torchrl_warp.internals import Policy
+from torchrl_warp.layout import Layout, Leaf
+from torchrl_warp.tree import Tree, flatten
+
+if TYPE_CHECKING:
+    from torchrl_warp.env import Env
+
+# A fraction of a second of work, in words written. Python sees Ctrl-C between calls.
+_WORK_PER_CALL = 2**28
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a kernel comes by its actions without Python. `inputs` are actions or weights."""
+
+    source: Source
+    inputs: Tensors = ()
+    kernel: int | None = None  # an actor's kernel, with its layout
+    layout: Layout | None = None
+
+
+def run_plan(
+    env: "Env", plan: Plan, steps: range, resets: int, root: Tensors = (), next: Tensors = ()
+) -> Tensors:
+    """Runs `steps` in calls short enough to interrupt, and returns the view after them."""
+    engine = env.engine
+    weights = 0 if plan.kernel is None else sum(weight.numel() for weight in plan.inputs)
+    work = engine.rows * (engine.layout.words + engine.layout.agents * weights // 16)
+    budget = _WORK_PER_CALL * (1 if engine.device.type == "cpu" else 64)
+    stride = max(budget // work, 1)
+    for first in range(0, len(steps), stride):
+        part = steps[first : first + stride]
+        view = engine.rollout(
+            plan.source, plan.inputs, part, resets, root=root, next=next, kernel=plan.kernel
+        )
+    return view
+
+
+class Batch:
+    """The tensors of a batch, by key, while they are written.
+
+    Args:
+        template: fixes the keys, shapes and dtypes. Without one, the batch has whatever the
+            policy writes. Either way, an entry is zero at the steps that lack it.
+        reused: tensors to write to instead of new ones, where they fit.
+    """
+
+    def __init__(
+        self,
+        env: "Env",
+        steps: int,
+        template: TensorDictBase | None = None,
+        reused: Mapping[Key, Any] | None = None,
+    ) -> None:
+        self.env, self.steps = env, steps
+        self.values: dict[Key, Any] = {}
+        self._layout = env.engine.layout
+        self.dims = self._layout.group_dims
+        self._template = None if template is None else flatten(template, self.dims, 2)
+        self._reused = reused or {}
+        nbytes = env.num_envs * steps * self._layout.step_bytes
+        memory.require(f"a batch of {env.num_envs:,} x {steps:,} steps", nbytes, env.device)
+        self._next = self._allocate_leaves(self._layout.next, ("next",))
+
+    def allocate(self, key: Key, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        shape, device = (self.env.num_envs, self.steps, *shape), self.env.device
+        old = self._reused.get(key)
+        fits = old is not None and (old.shape, old.dtype, old.device) == (shape, dtype, device)
+        if old is None or not fits or not old.is_contiguous() or old.requires_grad:
+            old = self.env.recycler.empty(key, shape, dtype, device)
+        self.values[key] = old
+        return old
+
+    def _allocate_leaves(self, leaves: Sequence[Leaf], prefix: Key = ()) -> list[torch.Tensor]:
+        return [self.allocate((*prefix, *leaf.key), leaf.shape, leaf.dtype) for leaf in leaves]
+
+    def fill(self, plan: Plan, start: TensorDictBase, resets: int) -> TensorDictBase:
+        """Runs every step in the kernel, and returns the TensorDict that follows them."""
+        layout = plan.layout or self._layout
+        if plan.source is Source.GIVEN:
+            self.values.update(zip((leaf.key for leaf in layout.actions), plan.inputs, strict=True))
+        root = self._allocate_leaves(layout.view if plan.source is Source.GIVEN else layout.root)
+        view = run_plan(self.env, plan, range(self.steps), resets, root, self._next)
+        following = self.env.view_tree.build_over(view, start)
+        # Whatever else the start holds is carried through unchanged.
+        for key, value in flatten(following, self.dims).items():
+            if key not in self.values and self.wants(key):
+                self.values[key] = torch.stack([value] * self.steps, 1)
+        return following
+
+    def fill_stepwise(self, policy: Policy, start: TensorDictBase, resets: int) -> TensorDictBase:
+        """Calls the policy before each step, and returns the TensorDict that follows the last.
+
+        The kernel writes "next" in place. The root is recorded as the policy leaves it.
+        """
+        env, tensordict = self.env, start
+        recorder = _Recorder(self)
+        for step in range(self.steps):
+            tensordict = policy(tensordict)
+            actions, mask = env.read_actions(tensordict), env.read_mask(tensordict, "_step")
+            recorder.record(tensordict, step)
+            view = env.engine.rollout(
+                Source.GIVEN, actions, range(step, step + 1), resets, next=self._next, mask=mask
+            )
+            tensordict = env.view_tree.build_over(view, tensordict)
+        recorder.finish()
+        return tensordict
+
+    def wants(self, key: Key) -> bool:
+        return key[0] != "collector" if self._template is None else key in self._template
+
+    def to_tensordict(self, device: torch.device | None) -> TensorDict:
+        for key, like in (self._template or {}).items():
+            if key not in self.values:
+                self.allocate(key, like.shape[2:], like.dtype).zero_()
+            elif self.values[key].dtype is not like.dtype:
+                self.values[key] = self.values[key].to(like.dtype)
+        values = {key: self.values[key] for key in self._template or self.values}
+        shape = (self.env.num_envs, self.steps)
+        return Tree(values, self.dims, shape, device, timed=True).build(list(values.values()))
+
+
+class _Recorder:
+    """Copies each step's root into a batch. Values that a copy would not keep whole, such as
+    tensors with gradients, are stacked at the end."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._written_by_kernel = set(batch.values)
+        self._store_step = ops.library().store_step.default
+        self._on_cpu = batch.env.device.type == "cpu"
+        self._keys: list[Key] = []
+        self._copied: list[Key] = []
+        self._targets: list[torch.Tensor] = []
+        self._stacked: dict[Key, dict[int, Any]] = {}
+
+    def record(self, tensordict: TensorDictBase, step: int) -> None:
+        values = flatten(tensordict)
+        if list(values) != self._keys or torch.is_grad_enabled():
+            self._replan(tensordict, values, step)
+        sources = [values[key] for key in self._copied]
+        if not (self._on_cpu and self._store_step(sources, self._targets, step)):
+            for key, source, target in zip(self._copied, sources, self._targets, strict=True):
+                if source.shape != target[:, step].shape:
+                    raise ValueError(f"{key} changed shape to {list(source.shape)} at step {step}")
+                target[:, step] = source
+        for key, by_step in self._stacked.items():
+            if key in values:
+                by_step[step] = values[key]
+
+    def _replan(self, tensordict: TensorDictBase, values: dict[Key, Any], step: int) -> None:
+        batch = self._batch
+        if list(values) != self._keys:
+            flatten(tensordict, batch.dims)
+        copied = []
+        for key, value in values.items():
+            if key in self._written_by_kernel or key in self._stacked or not batch.wants(key):
+                continue
+            if type(value) is not torch.Tensor or value.requires_grad:
+                earlier = batch.values.pop(key).unbind(1)[:step] if key in batch.values else ()
+                self._stacked[key] = dict(enumerate(earlier))
+                continue
+            if key not in batch.values:
+                batch.allocate(key, value.shape[1:], value.dtype)[:, :step] = 0
+            copied.append(key)
+        for key in set(self._copied).difference(copied, self._stacked):
+            batch.values[key][:, step:] = 0
+        self._keys, self._copied = list(values), copied
+        self._targets = [batch.values[key] for key in copied]
+
+    def finish(self) -> None:
+        for key, by_step in self._stacked.items():
+            steps = range(self._batch.steps)
+            like = next(iter(by_step.values()))
+            filled = [by_step[t] if t in by_step else torch.zeros_like(like) for t in steps]
+            self._batch.values[key] = torch.stack(filled, 1)

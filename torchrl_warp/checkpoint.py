@@ -1,0 +1,59 @@
+"""An environment as plain data, which `torch.load(..., weights_only=True)` can read."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from torchrl_warp import checks
+from torchrl_warp.store import pack_pool, unpack_pool
+
+if TYPE_CHECKING:
+    from torchrl_warp.env import Env
+
+FORMAT_VERSION = 1
+
+
+def _identity(env: "Env") -> dict[str, Any]:
+    """What must match between the environment that saved and the one that loads."""
+    plain = {k: v for k, v in env.config.items() if type(v) in (bool, int, float, str)}
+    return {"environment": type(env).__name__, "num_envs": env.num_envs, **plain}
+
+
+def save(env: "Env") -> dict[str, Any]:
+    engine = env.engine
+    return {
+        "format_version": FORMAT_VERSION,
+        "identity": _identity(env),
+        "state": env.get_state().to_dict(),
+        "params": env.params.to_dict(),
+        "episode_length": env.episode_length,
+        "reset_pool": None if engine.pool is None else unpack_pool(engine.layout, engine.pool),
+        "reset_pool_size": env.reset_pool_size,
+        "seed": env.seed,
+        "env_offset": env.env_offset,
+    }
+
+
+def prepare_load(env: "Env", saved: Mapping[str, Any]) -> Callable[[], None]:
+    """Checks all of a checkpoint, and returns the function that applies it."""
+    if saved.get("format_version") != FORMAT_VERSION:
+        raise ValueError(
+            f"the checkpoint has format version {saved.get('format_version')!r}, "
+            f"and this release reads version {FORMAT_VERSION}"
+        )
+    for name, ours in _identity(env).items():
+        if (theirs := saved["identity"].get(name, ours)) != ours:
+            raise ValueError(f"the checkpoint has {name}={theirs!r}, and this has {name}={ours!r}")
+    engine = env.engine
+    values = engine.store.checked_state(saved["state"]) | env.checked_params(saved["params"])
+    pool = saved["reset_pool"] and pack_pool(engine.layout, saved["reset_pool"]).to(env.device)
+    episode_length = checks.integer("episode_length", saved["episode_length"], 1, 2**31 - 2)
+    origin = saved["seed"], saved["env_offset"], saved["reset_pool_size"]
+
+    def apply() -> None:
+        for name, value in values.items():
+            engine.store.write(name, value)
+        engine.pool = pool
+        env.episode_length = episode_length
+        env.seed, env.env_offset, env.reset_pool_size = origin
+
+    return apply

@@ -1,0 +1,120 @@
+"""One environment's kernel, bound to its rows: tensors in, flat lists of tensors out."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torchrl_warp import codegen, ops, toolchain
+from torchrl_warp.layout import Layout
+from torchrl_warp.store import Store
+
+Tensors = Sequence[torch.Tensor]
+
+
+class Source(enum.IntEnum):
+    """Where a rollout's actions come from. Mirrors `Source` in csrc/engine/call.h."""
+
+    GIVEN = 0
+    UNIFORM = 1
+    SAMPLED_ACTOR = 2
+    GREEDY_ACTOR = 3
+
+
+def resolve_device(device: Any) -> torch.device:
+    """The device with its index filled in. It must be one that kernels run on here."""
+    try:
+        resolved = torch.get_default_device() if device is None else torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"device {device!r} is not a device: {error}") from error
+    if resolved.type == "cpu":
+        return torch.device("cpu")
+    if resolved.type != "cuda":
+        raise ValueError(f"device must be a CPU or a CUDA device, got {resolved}")
+    count = torch.cuda.device_count()
+    if (resolved.index or 0) >= count:
+        raise RuntimeError(f"device {resolved} was asked for, but torch sees {count} CUDA devices")
+    return torch.device("cuda", torch.cuda.current_device()) if resolved.index is None else resolved
+
+
+class Engine:
+    def __init__(self, layout: Layout, rules: codegen.Source, rows: int, device: torch.device):
+        self.layout, self.rules, self.rows, self.device = layout, rules, rows, device
+        self.kernel = self.load_kernel(layout, codegen.ActorCode())
+        self.store = Store(layout, rows, device)
+        self.tables = layout.table_words.to(device)
+        self.pool: torch.Tensor | None = None
+        # Kernels report bad actions here. The GPU writes pinned memory, so reading needs no sync.
+        pinned = device.type == "cuda"
+        self.fault = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=pinned)
+        self._ops = ops.library()
+        self._step, self._rollout = self._ops.step.default, self._ops.rollout.default
+
+    def load_kernel(self, layout: Layout, actor: codegen.ActorCode) -> int:
+        source = codegen.kernel_source(layout, self.rules, self.device.type, actor)
+        return ops.load_kernel(source, toolchain.kernel_recipe(self.device), layout)
+
+    def copy(self, device: torch.device) -> "Engine":
+        self.check()
+        return _restore(self.layout, self.rules, self.rows, device, self.store.words, self.pool)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrays, because multiprocessing would share tensors between the workers they go to.
+        self.check()
+        words, pool = (t if t is None else t.cpu().numpy() for t in (self.store.words, self.pool))
+        return _restore, (self.layout, self.rules, self.rows, self.device, words, pool)
+
+    def observe(self) -> Tensors:
+        return self._ops.observe.default(self.kernel, self.store.words, self.tables)
+
+    def sample(self) -> Tensors:
+        return self._ops.sample.default(self.kernel, self.store.words, self.tables)
+
+    def reset(self, mask: torch.Tensor | None = None) -> Tensors:
+        return self._ops.reset.default(self.kernel, self.store.words, self.tables, self.pool, mask)
+
+    def step(self, actions: Tensors, mask: torch.Tensor | None, auto_reset: bool) -> Tensors:
+        """The "next" leaves, followed with `auto_reset` by the view after it."""
+        words = self.store.words
+        return self._step(
+            self.kernel, words, self.tables, self.pool, self.fault, actions, mask, auto_reset
+        )
+
+    def rollout(
+        self,
+        source: Source,
+        inputs: Tensors,
+        steps: range,
+        resets: int,
+        *,
+        root: Tensors = (),
+        next: Tensors = (),
+        mask: torch.Tensor | None = None,
+        kernel: int | None = None,
+    ) -> Tensors:
+        """Fills `steps` of a batch and returns the view after them.
+
+        Finished rows restart after each step whose index in the batch is below `resets`.
+        """
+        return self._rollout(
+            self.kernel if kernel is None else kernel,
+            *(self.store.words, self.tables, self.pool, self.fault),
+            *(source, inputs, mask, root, next),
+            *(steps.start, len(steps), resets - steps.start),
+        )
+
+    def check(self) -> None:
+        """Waits for the device, and raises if it has met a bad action."""
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
+            self._ops.check_fault(self.kernel, self.fault)
+
+
+def _restore(
+    layout: Layout, rules: codegen.Source, rows: int, device: torch.device, words: Any, pool: Any
+) -> Engine:
+    engine = Engine(layout, rules, rows, resolve_device(device))
+    engine.store.words.copy_(torch.asarray(words, copy=True))
+    engine.pool = None if pool is None else torch.asarray(pool, device=device, copy=True)
+    return engine

@@ -1,0 +1,60 @@
+"""Turns the actions and masks that users give into the tensors that kernels read."""
+
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+
+from torchrl_warp import checks
+from torchrl_warp.layout import Leaf
+
+
+def display(leaf: Leaf) -> str:
+    return repr(leaf.key if len(leaf.key) > 1 else leaf.key[0])
+
+
+def action(leaf: Leaf, value: Any, batch: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    """Converts without reading the values, so without a host sync. The kernel checks them."""
+    name = display(leaf)
+    if value is None:
+        raise KeyError(f"the action {name} is missing")
+    values = checks.tensor(name, value)
+    if values.shape != (*batch, *leaf.shape):
+        expected = [*batch, *leaf.shape]
+        raise ValueError(f"{name} must have shape {expected}, got {list(values.shape)}")
+    if values.is_floating_point() and not leaf.dtype.is_floating_point:
+        fits = (values == values.round()) & (values.abs() < 2**31)
+        values = torch.where(fits, values, -1)
+    return values.to(device, leaf.dtype).contiguous()
+
+
+class ActionReader:
+    """Finds every group's action in a TensorDict."""
+
+    def __init__(self, leaves: list[Leaf], rows: int, device: torch.device) -> None:
+        self._expected = [(leaf, leaf.dtype, torch.Size((rows, *leaf.shape))) for leaf in leaves]
+        self._device = device
+
+    def __call__(self, tensordict: TensorDictBase) -> list[torch.Tensor]:
+        actions = []
+        for leaf, dtype, shape in self._expected:
+            value = tensordict.get(leaf.key, None)
+            ready = (
+                type(value) is torch.Tensor
+                and value.dtype is dtype
+                and value.shape == shape
+                and value.device == self._device
+                and not value.requires_grad
+                and value.is_contiguous()
+            )
+            actions.append(value if ready else action(leaf, value, shape[:1], self._device))
+        return actions
+
+
+def mask(name: str, value: Any, rows: int, device: torch.device) -> torch.Tensor | None:
+    if value is None:
+        return None
+    values = checks.tensor(name, value)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"{name!r} must have shape [{rows}, 1], got {list(values.shape)}")
+    return values.to(device, torch.bool).contiguous()

@@ -1,0 +1,203 @@
+"""Every use of TorchRL's and TensorDict's private names. tests/test_internals.py covers each."""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torchrl.collectors import Collector
+from torchrl.envs import EnvBase, TransformedEnv
+from torchrl.envs.utils import _make_compatible_policy
+
+Policy = Callable[[TensorDictBase], TensorDictBase]
+
+# The dict behind a plain TensorDict. Whoever writes to it must keep shapes and devices right.
+entries: Callable[[TensorDict], dict[str, Any]] = operator.attrgetter("_tensordict")
+
+
+def new_tensordict(
+    values: dict[str, Any], shape: torch.Size, device: torch.device | None, names: Any = None
+) -> TensorDict:
+    """Builds a TensorDict without checking its values, ten times faster than the constructor."""
+    return TensorDict._new_unsafe(values, shape, device, names, nested=False)
+
+
+def accepts_entries(tensordict: TensorDictBase, shape: torch.Size, device: torch.device) -> bool:
+    """Whether writing to `entries` does all that `set` would, for values of this batch."""
+    return (
+        type(tensordict) is TensorDict
+        and tensordict._batch_size == shape
+        and tensordict._device == device
+        and tensordict._td_dim_names is None
+        and not tensordict._is_locked
+    )
+
+
+def as_policy(policy: Any, env: EnvBase, trust: bool) -> Policy:
+    """Wraps a module of plain tensors as `EnvBase.rollout` does."""
+    spec = env.observation_spec
+    return _make_compatible_policy(policy, spec, env=env, fast_wrap=True, trust_policy=trust)
+
+
+class EnvHooks(EnvBase):
+    """Gives public names to the parts of `EnvBase` that a native environment needs."""
+
+    _supports_set_state = True
+
+    def step_and_restart(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:
+        raise NotImplementedError
+
+    def _step_and_maybe_reset(
+        self, tensordict: TensorDictBase
+    ) -> tuple[TensorDictBase, TensorDictBase]:
+        return self.step_and_restart(tensordict)
+
+    def generic_step_and_restart(
+        self, tensordict: TensorDictBase
+    ) -> tuple[TensorDictBase, TensorDictBase]:
+        """TorchRL's own `step`, `step_mdp` and masked `reset`."""
+        return super()._step_and_maybe_reset(tensordict)
+
+    @property
+    def has_step_hooks(self) -> bool:
+        return self._post_step_mdp_hooks is not None
+
+    def __getstate__(self) -> dict[str, Any]:
+        unpicklable = ("_collector", "_compiled_step_and_maybe_reset")
+        state = {k: v for k, v in super().__getstate__().items() if k not in unpicklable}
+        return {**state, "_cache": {}}
+
+
+# Methods whose override the fast paths would skip.
+STEPPING_METHODS = (
+    *("_step", "_reset", "step", "reset", "maybe_reset", "step_mdp", "rand_action"),
+    *("_step_and_maybe_reset", "step_and_maybe_reset"),
+)
+
+
+def _allow_changed_action_specs() -> None:
+    """`TransformedEnv` refuses random actions if the base overrides `rand_action` and a transform
+    changes the action spec. Over our environments it draws from the changed spec instead."""
+    stock = TransformedEnv.rand_action
+
+    @functools.wraps(stock)
+    def rand_action(self: TransformedEnv, tensordict: TensorDictBase | None = None) -> Any:
+        base = self.base_env
+        if isinstance(base, EnvHooks) and self.full_action_spec != base.full_action_spec:
+            return EnvBase.rand_action(self, tensordict)
+        return stock(self, tensordict)
+
+    TransformedEnv.rand_action = rand_action
+
+
+_allow_changed_action_specs()
+
+
+class CollectorHooks(Collector):
+    """Gives public names to the parts of `Collector` that a faster `rollout` needs."""
+
+    _template_is_full = False
+
+    @property
+    def carried(self) -> TensorDictBase:
+        """The TensorDict that the next step starts from."""
+        return self._carrier
+
+    @carried.setter
+    def carried(self, tensordict: TensorDictBase) -> None:
+        self._carrier = tensordict.clear_device_() if self._carrier_has_no_device else tensordict
+
+    @property
+    def template(self) -> TensorDictBase | None:
+        """Zeros with the keys, shapes and dtypes of a batch, if the stock collector fixes them."""
+        return self._final_rollout if self._use_buffers else None
+
+    def _maybe_make_final_rollout(self, make_rollout: bool) -> None:
+        # The fast path reads only the template's layout, so one step of it stands for all.
+        steps, self.frames_per_batch = self.frames_per_batch, 1  # type: ignore[has-type]
+        try:
+            super()._maybe_make_final_rollout(make_rollout)
+        finally:
+            self.frames_per_batch = steps
+        if make_rollout:
+            self._final_rollout = self._final_rollout.expand(*self.env.batch_size, steps)
+            self._final_rollout.refine_names(..., "time")
+
+    def stock_rollout(self) -> TensorDictBase | None:
+        if self._use_buffers and not self._template_is_full:
+            self._final_rollout, self._template_is_full = self._final_rollout.clone(), True
+        return super().rollout()
+
+    @property
+    def writes_each_step(self) -> bool:
+        return self.writes_to_buffer and not self.extend_buffer
+
+    @property
+    def writes_to_buffer(self) -> bool:
+        return self.replay_buffer is not None and not self._ignore_rb
+
+    @property
+    def awaits_weights(self) -> bool:
+        """Whether the policy was built on the meta device, so that its outputs are unknown."""
+        return getattr(self, "_final_rollout_needs_init", False)
+
+    @property
+    def acting_policy(self) -> Policy:
+        return self._wrapped_policy
+
+    @property
+    def policy_output_keys(self) -> Any:
+        return self._policy_output_keys
+
+    @property
+    def weights_lock(self) -> Any:
+        return self._weight_update_lock
+
+    def acts_at_random(self) -> bool:
+        return self._should_use_random_frames()
+
+    def start_new_trajectories(self) -> None:
+        self._start_new_trajectories()
+
+    @property
+    def next_trajectory_id(self) -> int:
+        return int(self._traj_pool._traj_id)
+
+    def reserve_trajectory_ids(self, count: int) -> int:
+        """Returns the first of `count` new ids, which no other worker will use."""
+        pool = self._traj_pool
+        with pool.lock:
+            first = int(pool._traj_id)
+            pool._traj_id.fill_(first + count)
+        return first
+
+    def widen_trajectory_ids(self) -> None:
+        """TorchRL counts in 32 bits, which a fast environment can use up in minutes."""
+        pool = self._traj_pool
+        if isinstance(pool.lock, contextlib.nullcontext):
+            pool._traj_id = pool._traj_id.long()
+
+    def rewind_trajectory_ids(self, state: dict[str, Any]) -> None:
+        """Undoes the fresh ids that the stock `load_state_dict` takes."""
+        self._traj_pool.load_state_dict(state["traj_pool"])
+
+    def finish(self, batch: TensorDictBase) -> TensorDictBase:
+        self._record_stepped_frames(batch.numel())
+        return self._maybe_set_truncated(batch)
+
+    def batches(self, collect: Callable[[], TensorDictBase]) -> Iterator[TensorDictBase]:
+        """The stock loop, without its copy of each batch."""
+        while self._frames < self.total_frames:
+            self._iter += 1
+            yield self._deliver(collect())
+
+    def _deliver(self, batch: TensorDictBase) -> TensorDictBase:
+        self._increment_frames(batch.numel())
+        with self._weight_update_lock:
+            batch = self._postproc(batch)
+        if self.post_collect_hook is not None:
+            self.post_collect_hook(batch)
+        return batch

@@ -1,0 +1,52 @@
+"""Memory for batches: refused early if there is too little, and reused once nobody refers to it."""
+
+import math
+import os
+import weakref
+from collections import deque
+from collections.abc import Hashable
+
+import numpy as np
+import torch
+
+_ALIGNMENT = 64
+_WORTH_REUSING = 64 << 10
+
+
+def require(what: str, nbytes: int, device: torch.device) -> None:
+    if device.type == "cuda":
+        capacity = torch.cuda.get_device_properties(device).total_memory
+    else:
+        capacity = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if nbytes > capacity:
+        raise MemoryError(f"{what} needs {nbytes:,} bytes, and {device} has {capacity:,}")
+
+
+class Recycler:
+    """Hands out tensors, and keeps the last one that was let go under each name.
+
+    Writing to fresh pages costs several times more than the stepping that fills them, and the
+    CPU allocator returns large blocks to the system. Torch's CUDA allocator needs no help.
+    """
+
+    def __init__(self) -> None:
+        self._spare: dict[Hashable, deque[np.ndarray]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Recycler, ()
+
+    def empty(
+        self, name: Hashable, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if device.type != "cpu" or nbytes < _WORTH_REUSING:
+            return torch.empty(shape, dtype=dtype, device=device)
+        spare = self._spare.setdefault(name, deque(maxlen=1))
+        block = spare.pop() if spare else None
+        if block is None or len(block) != nbytes + _ALIGNMENT:
+            block = np.empty(nbytes + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages
+        start = -block.ctypes.data % _ALIGNMENT
+        # The tensor's storage holds the only reference to the lease, through every view of it.
+        lease = block[start : start + nbytes]
+        weakref.finalize(lease, spare.append, block)
+        return torch.frombuffer(lease, dtype=dtype).view(shape)

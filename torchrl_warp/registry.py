@@ -1,0 +1,38 @@
+"""Environments by name."""
+
+from typing import Any
+
+from torchrl_warp import envs
+from torchrl_warp.env import Env
+
+_classes: dict[str, type[Env]] = {name: getattr(envs, name) for name in envs.__all__}
+
+
+def register(name: str, env_class: type[Env]) -> None:
+    """Lets `make`, the checker and the adapters find `env_class` by `name`."""
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a string, got {name!r}")
+    if not (isinstance(env_class, type) and issubclass(env_class, Env)):
+        raise TypeError(f"env_class must be a subclass of torchrl_warp.Env, got {env_class!r}")
+    if name in envs.__all__ and env_class is not _classes[name]:
+        raise ValueError(f"{name!r} is a built-in environment; choose another name")
+    _classes[name] = env_class
+
+
+def registered() -> dict[str, type[Env]]:
+    """Every known environment class, by name."""
+    return dict(_classes)
+
+
+def lookup(env: str | type[Env]) -> type[Env]:
+    """The class for a name, or the class itself."""
+    if isinstance(env, type) and issubclass(env, Env):
+        return env
+    if not isinstance(env, str) or env not in _classes:
+        raise ValueError(f"no environment is named {env!r}; there are {', '.join(_classes)}")
+    return _classes[env]
+
+
+def make(env: str | type[Env], /, *args: Any, **kwargs: Any) -> Env:
+    """Constructs an environment from its name or class."""
+    return lookup(env)(*args, **kwargs)
