@@ -33,7 +33,7 @@ class Source:
 
 @dataclass(frozen=True)
 class ActorCode:
-    """An in-kernel actor: source that defines `tw::Actor`, and the sizes of the weights it takes."""
+    """An in-kernel actor: source that defines `tw::Actor`, and the sizes of its weights."""
 
     text: str = "namespace tw { using Actor = NoActor; }"
     weight_sizes: tuple[int, ...] = ()
@@ -59,7 +59,10 @@ def flatten(sources: Iterable[Source]) -> str:
 
     def expand(source: Source) -> str:
         def mark(line: int) -> str:
-            return f"#line {line} {literal(str(source.path))}"
+            # Our own files go by short names, so that every installation shares one cache entry.
+            ours = source.path.is_relative_to(CSRC)
+            name = source.path.relative_to(CSRC.parent) if ours else source.path
+            return f"#line {line} {literal(str(name))}"
 
         def replace(match: re.Match[str]) -> str:
             if match[1] is None:

@@ -74,7 +74,7 @@ class Collector(CollectorHooks):
         return self.batches(self._own_batch)
 
     def _own_batch(self) -> TensorDictBase:
-        batch = self.rollout()
+        batch: TensorDictBase = self.rollout()
         return batch.clone() if batch is self.template else batch
 
     @torch.no_grad()

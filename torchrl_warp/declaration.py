@@ -186,8 +186,8 @@ class Declaration:
         if (self.action is None) != bool(self.groups):
             raise ValueError("declare either an action (one agent) or groups, and not both")
         checks.integer("the number of groups", len(self.groups), 0, 16)
-        for name, group in self.teams.items():
-            who = f"group {name[0]!r}" if name else "the agent"
+        for prefix, group in self.teams.items():
+            who = f"group {prefix[0]!r}" if prefix else "the agent"
             checks.integer(f"the count of {who}", group.count, 1)
             if not isinstance(group.action, Action):
                 raise TypeError(f"{who} needs a Discrete or Continuous action: {group.action!r}")

@@ -285,7 +285,7 @@ class Env(EnvHooks):
 
     # Stepping
 
-    def _reset(self, tensordict: TensorDictBase | None, set_state: bool = False) -> TensorDict:
+    def _reset(self, tensordict: TensorDictBase, set_state: bool = False) -> TensorDict:
         mask = self.read_mask(tensordict, "_reset")
         if set_state:
             return self.set_state(tensordict, mask)

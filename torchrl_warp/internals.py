@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -99,6 +99,7 @@ _allow_changed_action_specs()
 class CollectorHooks(Collector):
     """Gives public names to the parts of `Collector` that a faster `rollout` needs."""
 
+    _final_rollout: TensorDictBase
     _template_is_full = False
 
     @property
@@ -180,7 +181,7 @@ class CollectorHooks(Collector):
         if isinstance(pool.lock, contextlib.nullcontext):
             pool._traj_id = pool._traj_id.long()
 
-    def rewind_trajectory_ids(self, state: dict[str, Any]) -> None:
+    def rewind_trajectory_ids(self, state: Mapping[str, Any]) -> None:
         """Undoes the fresh ids that the stock `load_state_dict` takes."""
         self._traj_pool.load_state_dict(state["traj_pool"])
 

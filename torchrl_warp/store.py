@@ -84,7 +84,7 @@ def checked_fields(
     layout: Layout, what: str, states: Mapping[str, Any], rows: int | None
 ) -> dict[Key, torch.Tensor]:
     """The named fields of `rows` states, or of any one number of them."""
-    values = {}
+    values: dict[Key, torch.Tensor] = {}
     for name, field in layout.declaration.state.items():
         value = _entry(what, states, name)
         if rows is None:
