@@ -4,6 +4,7 @@ from torchrl_warp.cache import BuildError
 from torchrl_warp.collector import Collector
 from torchrl_warp.declaration import Continuous, Declaration, Discrete, Field, Group, Parameter
 from torchrl_warp.env import Env
+from torchrl_warp.group_flags import expand_flags
 from torchrl_warp.reference import Reference
 from torchrl_warp.registry import make, register, registered
 
@@ -18,6 +19,7 @@ __all__ = [
     "Group",
     "Parameter",
     "Reference",
+    "expand_flags",
     "make",
     "register",
     "registered",
