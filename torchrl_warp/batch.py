@@ -48,6 +48,16 @@ def run_plan(
     return view
 
 
+class Format:
+    """The keys, shapes and dtypes of a `[rows, steps]` TensorDict, for making more like it."""
+
+    def __init__(self, like: TensorDictBase) -> None:
+        dims: dict[Key, tuple[int, ...]] = {}
+        self.values = flatten(like, dims, like.ndim)
+        self.tree = Tree(self.values, dims, like.batch_size, timed=True)
+        self.is_plain = all(type(value) is torch.Tensor for value in self.values.values())
+
+
 class Batch:
     """The tensors of a batch, by key, while they are written.
 
@@ -61,25 +71,25 @@ class Batch:
         self,
         env: "Env",
         steps: int,
-        template: TensorDictBase | None = None,
+        template: Format | None = None,
         reused: Mapping[Key, Any] | None = None,
     ) -> None:
         self.env, self.steps = env, steps
         self.values: dict[Key, Any] = {}
-        self._layout = env.engine.layout
-        self.dims = self._layout.group_dims
-        self._template = None if template is None else flatten(template, self.dims, 2)
+        self._layout, self._rows, self._device = env.engine.layout, env.num_envs, env.device
+        self.dims = dict(self._layout.group_dims)
+        self._template = template
         self._reused = reused or {}
         nbytes = env.num_envs * steps * self._layout.step_bytes
         memory.require(f"a batch of {env.num_envs:,} x {steps:,} steps", nbytes, env.device)
         self._next = self._allocate_leaves(self._layout.next, ("next",))
 
     def allocate(self, key: Key, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        shape, device = (self.env.num_envs, self.steps, *shape), self.env.device
+        shape, device = (self._rows, self.steps, *shape), self._device
         old = self._reused.get(key)
         fits = old is not None and (old.shape, old.dtype, old.device) == (shape, dtype, device)
         if old is None or not fits or not old.is_contiguous() or old.requires_grad:
-            old = self.env.recycler.empty(key, shape, dtype, device)
+            old = self.env.recycler.empty(key, shape, dtype)
         self.values[key] = old
         return old
 
@@ -109,7 +119,7 @@ class Batch:
         recorder = _Recorder(self)
         for step in range(self.steps):
             tensordict = policy(tensordict)
-            actions, mask = env.read_actions(tensordict), env.read_mask(tensordict, "_step")
+            actions, mask = env.read_step(tensordict)
             recorder.record(tensordict, step)
             view = env.engine.rollout(
                 Source.GIVEN, actions, range(step, step + 1), resets, next=self._next, mask=mask
@@ -119,17 +129,19 @@ class Batch:
         return tensordict
 
     def wants(self, key: Key) -> bool:
-        return key[0] != "collector" if self._template is None else key in self._template
+        """Whether the root's entry is recorded. A collector fills in its own afterwards."""
+        return key[0] != "collector" and (self._template is None or key in self._template.values)
 
     def to_tensordict(self, device: torch.device | None) -> TensorDict:
-        for key, like in (self._template or {}).items():
+        if (template := self._template) is None:
+            tree = Tree(self.values, self.dims, (self.env.num_envs, self.steps), timed=True)
+            return tree.build(list(self.values.values()), device)
+        for key, like in template.values.items():
             if key not in self.values:
                 self.allocate(key, like.shape[2:], like.dtype).zero_()
             elif self.values[key].dtype is not like.dtype:
                 self.values[key] = self.values[key].to(like.dtype)
-        values = {key: self.values[key] for key in self._template or self.values}
-        shape = (self.env.num_envs, self.steps)
-        return Tree(values, self.dims, shape, device, timed=True).build(list(values.values()))
+        return template.tree.build([self.values[key] for key in template.values], device)
 
 
 class _Recorder:

@@ -9,7 +9,7 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.envs import EnvBase, TransformedEnv, set_exploration_type
 
 from torchrl_warp import checkpoint, memory, trajectory_ids
-from torchrl_warp.batch import Batch
+from torchrl_warp.batch import Batch, Format
 from torchrl_warp.env import Env
 from torchrl_warp.internals import CollectorHooks, Policy
 from torchrl_warp.rollout import plan_for
@@ -42,9 +42,14 @@ class Collector(CollectorHooks):
     def __init__(self, create_env_fn: Any, policy: Any = None, **options: Any) -> None:
         if policy is None and options.get("policy_factory") is None:
             policy, options["trust_policy"] = _RandomActions(), True
+        in_keys = getattr(policy, "in_keys", None)
+        if in_keys and not any("is_init" in key for key in in_keys):
+            # TorchRL would ask for an InitTracker, which such a policy never reads.
+            options.setdefault("auto_register_policy_transforms", False)
         self._last: TensorDictBase | None = None
         super().__init__(create_env_fn, policy, **options)
         self.widen_trajectory_ids()
+        self._format = None if self.template is None else Format(self.template)
         if isinstance(env := _base(self.env), Env):
             frames = self.requested_frames_per_batch
             nbytes = frames * env.engine.layout.step_bytes
@@ -63,8 +68,7 @@ class Collector(CollectorHooks):
             "the policy has no weights yet": self.awaits_weights,
             "there is an interruptor": self.interruptor is not None,
             "the replay buffer takes single steps": self.writes_each_step,
-            "the policy writes non-tensor data": self.template is not None
-            and not all(type(value) is torch.Tensor for value in flatten(self.template).values()),
+            "the policy writes non-tensor data": self._format and not self._format.is_plain,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
@@ -74,8 +78,9 @@ class Collector(CollectorHooks):
         return self.batches(self._own_batch)
 
     def _own_batch(self) -> TensorDictBase:
-        batch: TensorDictBase = self.rollout()
-        return batch.clone() if batch is self.template else batch
+        batch = self.rollout()
+        is_reused = batch is self.template
+        return batch.clone() if is_reused else batch
 
     @torch.no_grad()
     def rollout(self) -> Any:
@@ -102,9 +107,9 @@ class Collector(CollectorHooks):
     def _collect(self) -> Batch:
         env, steps = self.env, self.frames_per_batch
         reused = None if self._last is None else flatten(self._last)
-        batch = Batch(env, steps, self.template, reused)
+        batch = Batch(env, steps, self._format, reused)
         ids = self.carried.get(_IDS).to(env.device, copy=True) if self.track_traj_ids else None
-        start = self.carried.to(env.device).copy()
+        start = self.carried
 
         policy = self.acting_policy
         at_random = isinstance(policy, _RandomActions) or self.acts_at_random()
@@ -113,14 +118,14 @@ class Collector(CollectorHooks):
             if plan is not None:
                 following = batch.fill(plan, start, steps)
         if plan is None:
+            start = start.to(env.device).copy()
             following = batch.fill_stepwise(self._stepwise_policy(batch, ids), start, steps)
         env.engine.check()
 
         if ids is not None:
-            done = batch.values["next", "done"]
-            first = self.reserve_trajectory_ids(int(done.count_nonzero()))
-            free = torch.tensor(first, device=env.device)
-            trajectory_ids.number(done, batch.allocate(_IDS, (), torch.int64), ids, free)
+            numbered = batch.allocate(_IDS, (), torch.int64)
+            with self.free_trajectory_id(env.device) as free:
+                trajectory_ids.number(batch.values["next", "done"], numbered, ids, free)
             following.set(_IDS, ids)
         self.carried = following
         return batch

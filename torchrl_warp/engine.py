@@ -41,6 +41,7 @@ def resolve_device(device: Any) -> torch.device:
 class Engine:
     def __init__(self, layout: Layout, rules: codegen.Source, rows: int, device: torch.device):
         self.layout, self.rules, self.rows, self.device = layout, rules, rows, device
+        self.shape = torch.Size([rows])
         self.kernel = self.load_kernel(layout, codegen.ActorCode())
         self.store = Store(layout, rows, device)
         self.tables = layout.table_words.to(device)
@@ -99,9 +100,18 @@ class Engine:
         """
         return self._rollout(
             self.kernel if kernel is None else kernel,
-            *(self.store.words, self.tables, self.pool, self.fault),
-            *(source, inputs, mask, root, next),
-            *(steps.start, len(steps), resets - steps.start),
+            self.store.words,
+            self.tables,
+            self.pool,
+            self.fault,
+            source,
+            inputs,
+            mask,
+            root,
+            next,
+            steps.start,
+            len(steps),
+            resets - steps.start,
         )
 
     def check(self) -> None:

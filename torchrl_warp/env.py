@@ -141,8 +141,8 @@ class Env(EnvHooks):
             return Tree([leaf.key for leaf in leaves], layout.group_dims, shape, device, **options)
 
         self.engine = engine
-        self.recycler = memory.Recycler()
-        self.read_actions = inputs.ActionReader(layout.actions, engine.rows, device)
+        self.recycler = memory.Recycler(device)
+        self.read_step = inputs.StepReader(layout.actions, engine.rows, device)
         spent = [("next",), ("_reset",), *(leaf.key for leaf in layout.rewards)]
         self.view_tree = tree(layout.view, dropped=spent)
         self._next_tree, self.action_tree = tree(layout.next), tree(layout.actions)
@@ -150,10 +150,6 @@ class Env(EnvHooks):
     def _write(self, values: Mapping[Key, Any], mask: torch.Tensor | None = None) -> None:
         for name, value in values.items():
             self.engine.store.write(name, value, mask)
-
-    def read_mask(self, tensordict: TensorDictBase | None, name: str) -> torch.Tensor | None:
-        value = None if tensordict is None else tensordict.get(name, None)
-        return None if value is None else inputs.mask(name, value, self.num_envs, self.device)
 
     # Description
 
@@ -286,29 +282,26 @@ class Env(EnvHooks):
     # Stepping
 
     def _reset(self, tensordict: TensorDictBase, set_state: bool = False) -> TensorDict:
-        mask = self.read_mask(tensordict, "_reset")
+        given = None if tensordict is None else tensordict.get("_reset", None)
+        mask = inputs.mask("_reset", given, self.num_envs, self.device)
         if set_state:
             return self.set_state(tensordict, mask)
         return self.view_tree.build(self.engine.reset(mask))
 
-    def _run_step(self, tensordict: TensorDictBase, auto_reset: bool) -> Tensors:
-        mask = self.read_mask(tensordict, "_step")
-        return self.engine.step(self.read_actions(tensordict), mask, auto_reset)
-
     def _step(self, tensordict: TensorDictBase) -> TensorDict:
-        return self._next_tree.build(self._run_step(tensordict, False))
+        return self._next_tree.build(self.engine.step(*self.read_step(tensordict), False))
 
     def _step_into(self, tensordict: TensorDictBase, auto_reset: bool) -> Tensors:
         """Sets "next", and returns the leaves that follow it."""
         plain = not torch.compiler.is_compiling() and accepts_entries(
-            tensordict, self.batch_size, self.engine.device
+            tensordict, self.engine.shape, self.engine.device
         )
         if not plain and tensordict.batch_size != self.batch_size:
             got, expected = list(tensordict.batch_size), list(self.batch_size)
             raise ValueError(f"the TensorDict must have batch size {expected}, got {got}")
         if not plain and tensordict.is_locked:
             raise RuntimeError("cannot write 'next' into a locked TensorDict")
-        outputs = self._run_step(tensordict, auto_reset)
+        outputs = self.engine.step(*self.read_step(tensordict), auto_reset)
         after = self._next_tree.build(outputs)
         if plain and "next" not in entries(tensordict):
             entries(tensordict)["next"] = after

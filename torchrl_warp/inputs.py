@@ -7,6 +7,7 @@ from tensordict import TensorDictBase
 
 from torchrl_warp import checks
 from torchrl_warp.layout import Leaf
+from torchrl_warp.tree import find
 
 
 def display(leaf: Leaf) -> str:
@@ -28,17 +29,28 @@ def action(leaf: Leaf, value: Any, batch: tuple[int, ...], device: torch.device)
     return values.to(device, leaf.dtype).contiguous()
 
 
-class ActionReader:
-    """Finds every group's action in a TensorDict."""
+def mask(name: str, value: Any, rows: int, device: torch.device) -> torch.Tensor | None:
+    if value is None:
+        return None
+    values = checks.tensor(name, value)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"{name!r} must have shape [{rows}, 1], got {list(values.shape)}")
+    return values.to(device, torch.bool).contiguous()
+
+
+class StepReader:
+    """Finds the inputs of a step: every group's action, and the `"_step"` mask."""
 
     def __init__(self, leaves: list[Leaf], rows: int, device: torch.device) -> None:
         self._expected = [(leaf, leaf.dtype, torch.Size((rows, *leaf.shape))) for leaf in leaves]
-        self._device = device
+        self._rows, self._device = rows, device
 
-    def __call__(self, tensordict: TensorDictBase) -> list[torch.Tensor]:
+    def __call__(
+        self, tensordict: TensorDictBase
+    ) -> tuple[list[torch.Tensor], torch.Tensor | None]:
         actions = []
         for leaf, dtype, shape in self._expected:
-            value = tensordict.get(leaf.key, None)
+            value = find(tensordict, leaf.key)
             ready = (
                 type(value) is torch.Tensor
                 and value.dtype is dtype
@@ -48,13 +60,4 @@ class ActionReader:
                 and value.is_contiguous()
             )
             actions.append(value if ready else action(leaf, value, shape[:1], self._device))
-        return actions
-
-
-def mask(name: str, value: Any, rows: int, device: torch.device) -> torch.Tensor | None:
-    if value is None:
-        return None
-    values = checks.tensor(name, value)
-    if values.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"{name!r} must have shape [{rows}, 1], got {list(values.shape)}")
-    return values.to(device, torch.bool).contiguous()
+        return actions, mask("_step", find(tensordict, ("_step",)), self._rows, self._device)

@@ -167,13 +167,14 @@ class CollectorHooks(Collector):
     def next_trajectory_id(self) -> int:
         return int(self._traj_pool._traj_id)
 
-    def reserve_trajectory_ids(self, count: int) -> int:
-        """Returns the first of `count` new ids, which no other worker will use."""
+    @contextlib.contextmanager
+    def free_trajectory_id(self, device: torch.device) -> Iterator[torch.Tensor]:
+        """Lends the counter of unused ids, which workers may share, to be advanced in place."""
         pool = self._traj_pool
         with pool.lock:
-            first = int(pool._traj_id)
-            pool._traj_id.fill_(first + count)
-        return first
+            free = pool._traj_id.to(device, torch.int64)
+            yield free
+            pool._traj_id.copy_(free)
 
     def widen_trajectory_ids(self) -> None:
         """TorchRL counts in 32 bits, which a fast environment can use up in minutes."""

@@ -1,5 +1,6 @@
 """Lays a declaration out as a row of 32-bit words, and maps those words to TensorDict leaves."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -216,13 +217,13 @@ class Layout:
         """A leaf's index, or -1."""
         return next((i for i, leaf in enumerate(self.leaves) if leaf.key == key), -1)
 
-    @property
+    @functools.cached_property
     def group_dims(self) -> dict[Key, tuple[int, ...]]:
         """The batch dimensions that nested TensorDicts add to their root's."""
         dims = {prefix: (group.count,) for prefix, group in self.teams.items() if prefix}
         return {**dims, **{("next", *prefix): count for prefix, count in dims.items()}}
 
-    @property
+    @functools.cached_property
     def step_bytes(self) -> int:
         """The size of one row's transition in a batch."""
         return sum(leaf.nbytes for leaf in self.root + self.next)

@@ -29,24 +29,23 @@ class Recycler:
     CPU allocator returns large blocks to the system. Torch's CUDA allocator needs no help.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._on_cpu = device, device.type == "cpu"
         self._spare: dict[Hashable, deque[np.ndarray]] = {}
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Recycler, ()
+    def __reduce__(self) -> tuple[type, tuple[torch.device]]:
+        return Recycler, (self._device,)
 
-    def empty(
-        self, name: Hashable, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
-    ) -> torch.Tensor:
+    def empty(self, name: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         nbytes = math.prod(shape) * dtype.itemsize
-        if device.type != "cpu" or nbytes < _WORTH_REUSING:
-            return torch.empty(shape, dtype=dtype, device=device)
+        if not self._on_cpu or nbytes < _WORTH_REUSING:
+            return torch.empty(shape, dtype=dtype, device=self._device)
         spare = self._spare.setdefault(name, deque(maxlen=1))
         block = spare.pop() if spare else None
-        if block is None or len(block) != nbytes + _ALIGNMENT:
-            block = np.empty(nbytes + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages
-        start = -block.ctypes.data % _ALIGNMENT
+        if block is None or len(block) != nbytes:
+            padded = np.empty(nbytes + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages
+            block = padded[-padded.ctypes.data % _ALIGNMENT :][:nbytes]
         # The tensor's storage holds the only reference to the lease, through every view of it.
-        lease = block[start : start + nbytes]
+        lease = block.view()
         weakref.finalize(lease, spare.append, block)
         return torch.frombuffer(lease, dtype=dtype).view(shape)

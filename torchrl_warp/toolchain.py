@@ -55,7 +55,11 @@ def _cxx(flags: tuple[str, ...], libraries: tuple[str, ...], target: str) -> Rec
 
 def ops_recipe(cuda: bool = torch.version.cuda is not None) -> Recipe:
     root = Path(torch.__file__).parent
-    flags: tuple[str, ...] = ("-O2", "-ftree-vectorize", "-DTORCH_TARGET_VERSION=0x020a000000000000")
+    flags: tuple[str, ...] = (
+        "-O2",
+        "-ftree-vectorize",
+        "-DTORCH_TARGET_VERSION=0x020a000000000000",
+    )
     flags += (f"-I{root / 'include'}", *(["-DUSE_CUDA"] if cuda else []))
     names = ["torch_cpu", "dl", *(["torch_cuda"] if torch.version.cuda else [])]
     libraries = (f"-L{root / 'lib'}", *(f"-l{name}" for name in names))

@@ -21,7 +21,7 @@ class Tree:
         keys: Iterable[Key],
         dims: Dims,
         shape: Sequence[int],
-        device: torch.device | None,
+        device: torch.device | None = None,
         *,
         timed: bool = False,
         dropped: Iterable[Key] = (),
@@ -29,8 +29,8 @@ class Tree:
         self._root = _Node((), list(enumerate(keys)), (), dims, tuple(shape), timed, list(dropped))
         self._device = device
 
-    def build(self, values: Sequence[Any]) -> TensorDict:
-        return self._root.build(values, self._device, {})
+    def build(self, values: Sequence[Any], device: torch.device | None = None) -> TensorDict:
+        return self._root.build(values, device or self._device, {})
 
     def build_over(self, values: Sequence[Any], base: TensorDictBase) -> TensorDict:
         """Like `build`, also keeping the entries of `base` that are not `dropped`."""
@@ -67,8 +67,7 @@ class _Node:
         kept = {}
         for name, value in _items(base):
             if name not in self.replaced:
-                shared = type(value) is torch.Tensor or name in self.children
-                kept[name] = value.copy() if not shared and is_tensor_collection(value) else value
+                kept[name] = value if name in self.children else _shallow_copy(value)
         return kept
 
     def build(
@@ -85,6 +84,25 @@ class _Node:
 
 def _items(tensordict: TensorDictBase) -> Iterable[tuple[str, Any]]:
     return entries(tensordict).items() if type(tensordict) is TensorDict else tensordict.items()
+
+
+def _shallow_copy(value: Any) -> Any:
+    if type(value) is torch.Tensor:
+        return value
+    if type(value) is not TensorDict:
+        return value.copy() if is_tensor_collection(value) else value
+    copied = {name: _shallow_copy(item) for name, item in entries(value).items()}
+    return new_tensordict(copied, value.batch_size, value.device)
+
+
+def find(tensordict: TensorDictBase, key: Key) -> Any:
+    """`tensordict.get(key, None)`, with less overhead."""
+    value: Any = tensordict
+    for name in key:
+        if value is None:
+            break
+        value = entries(value).get(name) if type(value) is TensorDict else value.get(name, None)
+    return value
 
 
 def flatten(

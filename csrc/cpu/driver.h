@@ -10,6 +10,9 @@
 
 namespace tw {
 
+// Less work than this, in words of a row times steps, does not repay waking a thread.
+constexpr int64_t kWordsPerWorker = 16 << 10;
+
 // Looking first lets a bad action fail the whole call, with no row changed.
 template <int kGroup>
 bool reports_bad_action(const Call& call) {
@@ -40,30 +43,35 @@ const char* launch(const Call& call, Threads threads) {
   }
   if (refused) return nullptr;
 
-  // Threads take tiles as they come free, a few microseconds' worth at a time.
-  constexpr int64_t kWordsPerShare = 16 << 10;
+  // Each worker has a fixed first share, whose rows stay in its cache from one step to the next.
+  // Long calls are cut finer, and the further shares go to whoever is free.
   const int64_t tiles = tile_count(call.rows);
-  const int64_t tile_work =
-      int64_t{kTileRows} * (kRowWords + (kWeightCount ? 256 * kAgents : 0)) * (call.steps + 1);
-  const int64_t share =
-      max<int64_t>(max(kWordsPerShare / tile_work, tiles / (threads.count * 16)), 1);
-  std::atomic<int64_t> taken = 0;
-  auto work = [&](int64_t, int64_t) {
+  const int64_t work =
+      call.rows * (kRowWords + (kWeightCount ? 256 * kAgents : 0)) * (call.steps + 1);
+  const int64_t workers = clamp<int64_t>(min(work / kWordsPerWorker, tiles), 1, threads.count);
+  const int64_t shares = call.steps > 1 ? min(16 * workers, tiles) : workers;
+  std::atomic<int64_t> next_share = workers;
+  std::atomic<bool> out_of_memory = false;
+  auto run_workers = [&](int64_t begin, int64_t end) {
     const std::unique_ptr<Workspace<Actor>> workspace(new (std::nothrow) Workspace<Actor>);
-    if (!workspace) return;
-    for (int64_t first; (first = taken.fetch_add(share)) < tiles;) {
-      for (int64_t i = first; i < min(first + share, tiles); ++i) run_tile(*workspace, call, i);
+    if (!workspace) return out_of_memory.store(true);
+    for (int64_t worker = begin; worker < end; ++worker) {
+      for (int64_t share = worker; share < shares; share = next_share++) {
+        for (int64_t tile = tiles * share / shares; tile < tiles * (share + 1) / shares; ++tile) {
+          run_tile(*workspace, call, tile);
+        }
+      }
     }
   };
 
   if (kRowsCanSpread && tiles < threads.count) {
     spare_threads = &threads;
-    work(0, 1);
+    run_workers(0, workers);
     spare_threads = nullptr;
   } else {
-    parallel_for(threads, min<int64_t>(threads.count, (tiles + share - 1) / share), 1, work);
+    parallel_for(threads, workers, 1, run_workers);
   }
-  return taken < tiles ? "out of memory for the kernel's workspace" : nullptr;
+  return out_of_memory ? "out of memory for the kernel's workspace" : nullptr;
 }
 
 template <class Actor>

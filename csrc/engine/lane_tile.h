@@ -31,9 +31,13 @@ class LaneTile {
         const int r = begin + lane;
         R row;
         row.tables = tables;
-        unroll<0, kRowWords>([&](int w) TW_INLINE { words(row)[w] = tile.words_[w][r]; });
+        uint32_t before[kRowWords];
+        unroll<0, kRowWords>([&](int w)
+                                 TW_INLINE { words(row)[w] = before[w] = tile.words_[w][r]; });
         f(row, first_row + min(r, last));
-        unroll<0, kRowWords>([&](int w) TW_INLINE { tile.words_[w][r] = words(row)[w]; });
+        unroll<0, kRowWords>([&](int w) TW_INLINE {
+          if (may_differ(words(row)[w], before[w])) tile.words_[w][r] = words(row)[w];
+        });
       });
     }
 
@@ -103,6 +107,9 @@ class LaneTile {
         for (int e = 0; e < kSize; ++e) entry[e][r] = words_[leaf_word<kLeaf>(e)][r];
       });
     });
+    prefetch_share<kBegin, kEnd>(
+        sink, call.first_step + step - slot, slot,
+        static_cast<int>(min<int64_t>(call.steps - step + slot, int{kHistorySteps})));
     if (slot + 1 < kHistorySteps && step + 1 < call.steps) return;
     unroll<kBegin, kEnd>([&](auto l) TW_INLINE {
       constexpr int kLeaf = l;
@@ -132,6 +139,19 @@ class LaneTile {
                                 ? leaf_words({kParts.root.begin, kLeaf})
                                 : leaf_words({kParts.next.begin, kLeaf}) + kRootWords;
     return history_ + kBefore * kHistorySteps;
+  }
+
+  // Asks for this slot's share of the memory that the history will go to, so that fetching it
+  // overlaps with stepping.
+  template <int kBegin, int kEnd>
+  TW_FN void prefetch_share(const Sink& sink, int64_t time, int slot, int slots) {
+    if (slots == 1) return;
+    for (int r = slot * size_ / slots; r < (slot + 1) * size_ / slots; ++r) {
+      unroll<kBegin, kEnd>([&](auto l) TW_INLINE {
+        constexpr int kLeaf = l, kSize = kLeaves[kLeaf].size();
+        prefetch(leaf_data<kLeaf>(sink, first_ + r, time), slots * kSize);
+      });
+    }
   }
 
   template <int kLeaf>
