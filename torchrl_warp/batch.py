@@ -82,7 +82,7 @@ class Batch:
         self._reused = reused or {}
         nbytes = env.num_envs * steps * self._layout.step_bytes
         memory.require(f"a batch of {env.num_envs:,} x {steps:,} steps", nbytes, env.device)
-        self._next = self._allocate_leaves(self._layout.next, ("next",))
+        self._next = self.allocate_leaves(self._layout.next, ("next",))
 
     def allocate(self, key: Key, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         shape, device = (self._rows, self.steps, *shape), self._device
@@ -93,7 +93,7 @@ class Batch:
         self.values[key] = old
         return old
 
-    def _allocate_leaves(self, leaves: Sequence[Leaf], prefix: Key = ()) -> list[torch.Tensor]:
+    def allocate_leaves(self, leaves: Sequence[Leaf], prefix: Key = ()) -> list[torch.Tensor]:
         return [self.allocate((*prefix, *leaf.key), leaf.shape, leaf.dtype) for leaf in leaves]
 
     def fill(self, plan: Plan, start: TensorDictBase, resets: int) -> TensorDictBase:
@@ -101,7 +101,7 @@ class Batch:
         layout = plan.layout or self._layout
         if plan.source is Source.GIVEN:
             self.values.update(zip((leaf.key for leaf in layout.actions), plan.inputs, strict=True))
-        root = self._allocate_leaves(layout.view if plan.source is Source.GIVEN else layout.root)
+        root = self.allocate_leaves(layout.view if plan.source is Source.GIVEN else layout.root)
         view = run_plan(self.env, plan, range(self.steps), resets, root, self._next)
         following = self.env.view_tree.build_over(view, start)
         # Whatever else the start holds is carried through unchanged.
