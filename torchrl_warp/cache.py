@@ -5,9 +5,12 @@ import hashlib
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from torchrl_warp.toolchain import Recipe
+
+LinkInputs = Callable[[], dict[str, bytes]]
 
 
 class BuildError(RuntimeError):
@@ -37,12 +40,13 @@ def _find(folder: Path, tag: str) -> Path | None:
     )
 
 
-def _compile(source: str, recipe: Recipe, folder: Path, tag: str) -> Path:
+def _compile(source: str, recipe: Recipe, extra: LinkInputs | None, folder: Path, tag: str) -> Path:
     assert recipe.compiler is not None
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        name = f"source{recipe.suffix}"
-        Path(scratch, name).write_text(source, encoding="utf-8")
-        command = [recipe.compiler, *recipe.flags, name, "-o", "built.so", *recipe.libraries]
+        inputs = {f"source{recipe.suffix}": source.encode(), **(extra() if extra else {})}
+        for name, content in inputs.items():
+            Path(scratch, name).write_bytes(content)
+        command = [recipe.compiler, *recipe.flags, *inputs, "-o", "built.so", *recipe.libraries]
         result = subprocess.run(command, cwd=scratch, capture_output=True, errors="replace")
         if result.returncode:
             raise BuildError(f"{recipe.compiler} failed:\n{(result.stdout + result.stderr)[:6000]}")
@@ -50,8 +54,12 @@ def _compile(source: str, recipe: Recipe, folder: Path, tag: str) -> Path:
         return built.replace(folder / f"{tag}-{_digest(built.read_bytes())}.so")
 
 
-def build(source: str, recipe: Recipe) -> Path:
-    """Returns the library for `source`, compiling it unless the cache has it."""
+def build(source: str, recipe: Recipe, extra: LinkInputs | None = None) -> Path:
+    """Returns the library for `source`, compiling it unless the cache has it.
+
+    `extra` makes further inputs to link, by file name. It is called only to compile, so
+    `source` must hold a digest of whatever they depend on.
+    """
     root = cache_dir()
     folder = root / _digest(repr((source, recipe.flags, recipe.libraries, recipe.target)).encode())
     # A machine with no compiler takes the work of any.
@@ -66,7 +74,7 @@ def build(source: str, recipe: Recipe) -> Path:
         # The system releases this lock when its holder dies.
         with open(folder / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            return _find(folder, tag) or _compile(source, recipe, folder, tag)
+            return _find(folder, tag) or _compile(source, recipe, extra, folder, tag)
     except OSError as error:
         raise BuildError(
             f"cannot use the kernel cache {root}: {error}. Set TORCHRL_WARP_CACHE to another folder"
