@@ -8,14 +8,37 @@
 
 namespace tw {
 
-// TW_SHARED_BYTES is the most that a block may have on the target. `team_result` takes a little.
+// TW_SHARED_BYTES is the most that a block may have on the target.
 template <class Actor>
-constexpr bool kFitsShared = sizeof(Workspace<Actor>) + 1024 <= TW_SHARED_BYTES;
+constexpr bool kFitsShared = kTeamResultBytes + sizeof(Workspace<Actor>) <= TW_SHARED_BYTES;
 
-// Tiles that are too large for shared memory live in a workspace, so few blocks take turns at them.
 template <class Actor>
-constexpr int64_t block_count(int64_t rows) {
-  const int64_t limit = kFitsShared<Actor> ? INT32_MAX : 256;
+constexpr int kSharedBytes = kTeamResultBytes + (kFitsShared<Actor> ? sizeof(Workspace<Actor>) : 0);
+
+template <class Actor>
+__global__ void __launch_bounds__(kBlockSize) run_tiles(const __grid_constant__ Call call) {
+  static_assert(sizeof(Call) <= 4096, "a kernel's parameters must fit 4 KiB");
+  auto* workspace = kFitsShared<Actor>
+                        ? reinterpret_cast<Workspace<Actor>*>(shared_memory + kTeamResultBytes)
+                        : static_cast<Workspace<Actor>*>(call.workspace) + blockIdx.x;
+  for (int64_t tile = blockIdx.x; tile < tile_count(call.rows); tile += gridDim.x) {
+    run_tile(*workspace, call, tile);
+  }
+}
+
+// Tiles that are too large for shared memory live in global memory. To bound it, only enough
+// blocks to fill the device are launched, and they take turns at the tiles.
+template <class Actor>
+int64_t block_count(int64_t rows) {
+  int64_t limit = INT32_MAX;
+  if (!kFitsShared<Actor>) {
+    int device = 0, processors = 1, resident = 1;  // if these calls fail, so does the launch
+    cudaGetDevice(&device);
+    cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device);
+    cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, run_tiles<Actor>, kBlockSize,
+                                                  kSharedBytes<Actor>);
+    limit = processors * resident;
+  }
   return tile_count(rows) < limit ? tile_count(rows) : limit;
 }
 
@@ -24,31 +47,19 @@ int64_t workspace_bytes(int64_t rows) {
   return kFitsShared<Actor> ? 0 : block_count<Actor>(rows) * sizeof(Workspace<Actor>);
 }
 
-extern __shared__ __align__(64) unsigned char shared_memory[];
-
-template <class Actor>
-__global__ void __launch_bounds__(kBlockSize) run_tiles(const __grid_constant__ Call call) {
-  auto* workspace = kFitsShared<Actor>
-                        ? reinterpret_cast<Workspace<Actor>*>(shared_memory)
-                        : static_cast<Workspace<Actor>*>(call.workspace) + blockIdx.x;
-  for (int64_t tile = blockIdx.x; tile < tile_count(call.rows); tile += gridDim.x) {
-    run_tile(*workspace, call, tile);
-  }
-}
-
 template <class Actor>
 const char* launch(const Call& call, Threads) {
-  constexpr int kSharedBytes = kFitsShared<Actor> ? sizeof(Workspace<Actor>) : 0;
+  if (call.rows == 0) return nullptr;  // CUDA refuses an empty grid
   cudaError_t status = cudaSuccess;
-  if (kSharedBytes > 47 << 10) {
+  if (kSharedBytes<Actor> > 48 << 10) {  // the permission is per device, so it is not remembered
     status = cudaFuncSetAttribute(run_tiles<Actor>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                  kSharedBytes);
+                                  kSharedBytes<Actor>);
   }
   if (status == cudaSuccess) {
     void* arguments[] = {const_cast<Call*>(&call)};
     status =
         cudaLaunchKernel(run_tiles<Actor>, dim3(block_count<Actor>(call.rows)), dim3(kBlockSize),
-                         arguments, kSharedBytes, static_cast<cudaStream_t>(call.stream));
+                         arguments, kSharedBytes<Actor>, static_cast<cudaStream_t>(call.stream));
   }
   return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }

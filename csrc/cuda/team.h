@@ -56,10 +56,11 @@ TW_FN int fetch_add(int& counter, int amount) {
   }
 }
 
-TW_FN int& team_result() {
-  __shared__ int results[kBlockSize / kTeamSize];
-  return results[threadIdx.x / kTeamSize];
-}
+// Shared memory starts with one integer for each team's reductions. The driver has the rest.
+extern __shared__ __align__(64) unsigned char shared_memory[];
+constexpr int kTeamResultBytes = kTeamSize == 1 ? 0 : (kBlockSize / kTeamSize + 15) / 16 * 64;
+
+TW_FN int& team_result() { return reinterpret_cast<int*>(shared_memory)[threadIdx.x / kTeamSize]; }
 
 template <class F, class Combine, class Publish>
 TW_FN int reduce(int count, int identity, F f, Combine combine, Publish publish) {

@@ -1,0 +1,130 @@
+"""Checks an environment's CUDA kernel on a machine with no GPU.
+
+`assert_compiles(env)` builds it with nvcc. `assert_matches_cpu(env)` runs its unchanged source on
+host threads, under the sanitizers, through the scenarios of harness.cpp.
+"""
+
+import dataclasses
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks.cuda_resources import ARCHITECTURES, Geometry, compile_kernel, cuda_source
+from torchrl_warp import cache, codegen, toolchain
+from torchrl_warp.store import Store, pack_pool
+
+HERE = Path(__file__).parent
+
+# With "address" go the checks for what C++ leaves undefined and the two devices settle differently.
+SANITIZERS = {
+    "address": "address,alignment,bounds,float-cast-overflow,integer-divide-by-zero,shift-exponent",
+    "thread": "thread",
+}
+_OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0"}
+
+# Float instructions that may round differently from the CPU's: approximate ones, ones that flush
+# subnormals, and ones with no rounding mode, which the assembler is free to fuse.
+_INEXACT = re.compile(r"\S*\.(?:approx|ftz|full)\b\S*|\b(?:add|sub|mul|mad)\.f(?:32|64)\b")
+
+
+def require_nvcc():
+    if toolchain.find_nvcc() is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs nvcc")
+
+
+def assert_compiles(env, layout=None, actor=None):
+    """Builds the kernel for every architecture, and inspects the code. Returns the `Compiled`."""
+    require_nvcc()
+    compiled = compile_kernel(cuda_source(env, layout, actor))
+    assert not compiled.warnings, "\n".join(compiled.warnings)
+    assert sorted(compiled.usage) == list(ARCHITECTURES)
+    assert len(compiled.ptx) == len(ARCHITECTURES)
+    for ptx in compiled.ptx:
+        inexact = set(_INEXACT.findall(ptx))
+        assert not inexact, f"inexact instructions: {inexact}"
+        # nvcc silently turns a use of host data inside a constexpr function into a trap.
+        assert not re.search(r"\btrap;", ptx), "the kernel traps"
+    return compiled
+
+
+def assert_matches_cpu(
+    env,
+    layout=None,
+    actor=None,
+    weights=(),
+    *,
+    sanitizers=tuple(SANITIZERS),
+    shared_bytes=227 << 10,
+    rows=None,
+    edit=None,
+):
+    """Runs the CUDA driver on the host, and compares all it writes with the CPU driver's output.
+
+    Args:
+        env: gives the rules, tables and parameters. Its batch size is ignored, and it is unchanged.
+        layout, actor, weights: those of an in-kernel actor.
+        shared_bytes: what a block may have. With 0, rows live in global memory.
+        rows: by default a whole tile and part of a second.
+        edit: changes the CUDA source, to show that a fault is caught.
+
+    Returns:
+        The kernel's `Geometry`.
+    """
+    layout, actor = layout or env.engine.layout, actor or codegen.ActorCode()
+    cpu_source = codegen.kernel_source(layout, env.engine.rules, "cpu", actor)
+    cpu = cache.build(cpu_source, toolchain.cpu_recipe())
+    source = cuda_source(env, layout, actor).replace("#include <cuda_runtime.h>", "")
+    source = _flat("cuda_runtime.h") + (edit(source) if edit else source)
+    for sanitizer in sanitizers:
+        harness = _build(_flat("harness.cpp"), sanitizer, "-O1", "-rdynamic", "-pthread")
+        # Unoptimised, the kernel builds fastest and keeps every access for the sanitizers to see.
+        cuda = _build(source, sanitizer, "-shared", "-fPIC", f"-DTW_SHARED_BYTES={shared_bytes}")
+        geometry = Geometry(*map(int, _run(harness, cuda).split()))
+        count = rows or geometry.tile_rows * 3 // 2 + 1
+        with tempfile.TemporaryDirectory() as folder:
+            for name, tensor in _inputs(env, count, weights).items():
+                tensor.detach().cpu().contiguous().numpy().tofile(Path(folder, name))
+            _run(harness, cpu, cuda, count, folder=folder)
+    return geometry
+
+
+def _flat(name):
+    return codegen.flatten([codegen.Source.read(HERE / name)])
+
+
+def _build(source, sanitizer, *flags):
+    flags += ("-std=c++20", "-g1", "-ffp-contract=off", "-fno-strict-aliasing")
+    flags += (f"-fsanitize={SANITIZERS[sanitizer]}", "-fno-sanitize-recover=all")
+    return cache.build(source, dataclasses.replace(toolchain.cpu_recipe(), flags=flags))
+
+
+def _run(*command, folder=None):
+    result = subprocess.run(
+        list(map(str, command)),
+        cwd=folder,
+        env=os.environ | _OPTIONS,
+        capture_output=True,
+        errors="replace",
+    )
+    assert result.returncode == 0, f"the emulation failed:\n{result.stderr[:8000]}"
+    return result.stdout
+
+
+def _inputs(env, rows, weights):
+    """The files that the harness reads. Two rows in three have very short episodes."""
+    engine = env.engine
+    layout, store = engine.layout, Store(engine.layout, rows, torch.device("cpu"))
+    index = torch.arange(rows)
+    for name in layout.params:
+        store.write(("params", name), getattr(env, name).cpu()[index % env.num_envs])
+    lengths = torch.tensor([2, env.episode_length, 3]).clamp(max=env.episode_length)
+    store.write(("episode_length",), lengths[index % 3])
+    store.seed(env.seed, 0)
+    pool = pack_pool(layout, env.draw_pool(5)) if engine.pool is None else engine.pool
+    named_weights = {f"weight{i}": weight for i, weight in enumerate(weights)}
+    return {"store": store.words, "tables": engine.tables, "pool": pool, **named_weights}

@@ -1,0 +1,100 @@
+// As much of CUDA as csrc/cuda uses, for a host compiler. device.cpp implements it.
+#pragma once
+
+#include <math.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#define __CUDACC__ 1
+#define __host__
+#define __device__
+#define __global__
+#define __grid_constant__
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+#define __align__(bytes)
+
+// Turns `extern __shared__ unsigned char shared_memory[]` into the declaration of a function that
+// returns the calling block's memory. Static shared memory is not emulated.
+#define __shared__
+#define shared_memory (*block_memory())
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorInvalidConfiguration };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount };
+using cudaStream_t = struct CUstream_st*;
+
+struct dim3 {
+  unsigned x;
+  constexpr dim3(unsigned x = 1) : x(x) {}
+};
+
+#pragma GCC visibility push(default)
+
+namespace tw {
+unsigned char (*block_memory())[];
+}
+
+namespace emulation {
+
+constexpr unsigned kResidentBlocks = 2;
+
+struct Position {
+  dim3 thread, block, block_size, grid_size;
+};
+
+const Position& position();
+cudaError_t allow_shared(int bytes, int limit);
+cudaError_t launch(void (*body)(const void*), const void* context, dim3 grid, dim3 block,
+                   size_t shared_bytes);
+
+}  // namespace emulation
+
+void __syncthreads();
+void __syncwarp(unsigned mask);
+cudaError_t cudaGetDevice(int* device);
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int device);
+const char* cudaGetErrorString(cudaError_t);
+
+#pragma GCC visibility pop
+
+#define threadIdx emulation::position().thread
+#define blockIdx emulation::position().block
+#define blockDim emulation::position().block_size
+#define gridDim emulation::position().grid_size
+
+// Like CUDA's, these order nothing else.
+inline int atomicAdd(int* to, int x) { return __atomic_fetch_add(to, x, __ATOMIC_RELAXED); }
+
+inline int atomicMin(int* to, int x) {
+  int old = __atomic_load_n(to, __ATOMIC_RELAXED);
+  while (!__atomic_compare_exchange_n(to, &old, x < old ? x : old, false, __ATOMIC_RELAXED,
+                                      __ATOMIC_RELAXED)) {
+  }
+  return old;
+}
+
+#ifdef TW_SHARED_BYTES
+template <class Argument>
+cudaError_t cudaFuncSetAttribute(void (*)(Argument), cudaFuncAttribute, int bytes) {
+  return emulation::allow_shared(bytes, TW_SHARED_BYTES);
+}
+#endif
+
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int, size_t) {
+  return *blocks = emulation::kResidentBlocks, cudaSuccess;
+}
+
+template <class Argument>
+cudaError_t cudaLaunchKernel(void (*kernel)(Argument), dim3 grid, dim3 block, void** arguments,
+                             size_t shared_bytes, cudaStream_t) {
+  const auto run = [&] { kernel(*static_cast<const Argument*>(arguments[0])); };
+  const auto body = [](const void* f) { (*static_cast<decltype(&run)>(f))(); };
+  return emulation::launch(body, &run, grid, block, shared_bytes);
+}
