@@ -1,10 +1,15 @@
-"""An environment as plain data, which `torch.load(..., weights_only=True)` can read."""
+"""Environments and TensorDicts as plain data, for `torch.load(..., weights_only=True)`."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import torch
+from tensordict import TensorDict, TensorDictBase
+
 from torchrl_warp import checks
 from torchrl_warp.store import pack_pool, unpack_pool
+from torchrl_warp.tree import flatten
 
 if TYPE_CHECKING:
     from torchrl_warp.env import Env
@@ -15,7 +20,12 @@ FORMAT_VERSION = 1
 def _identity(env: "Env") -> dict[str, Any]:
     """What must match between the environment that saved and the one that loads."""
     plain = {k: v for k, v in env.config.items() if type(v) in (bool, int, float, str)}
-    return {"environment": type(env).__name__, "num_envs": env.num_envs, **plain}
+    identity = {"environment": type(env).__name__, "num_envs": env.num_envs, **plain}
+    layout = env.engine.layout
+    for name, slot in layout.tables.items():
+        words = layout.table_words[slot.word : slot.word + slot.field.size]
+        identity[f"sha256({name})"] = hashlib.sha256(words.numpy().tobytes()).hexdigest()[:16]
+    return identity
 
 
 def save(env: "Env") -> dict[str, Any]:
@@ -46,8 +56,9 @@ def prepare_load(env: "Env", saved: Mapping[str, Any]) -> Callable[[], None]:
     engine = env.engine
     values = engine.store.checked_state(saved["state"]) | env.checked_params(saved["params"])
     pool = saved["reset_pool"] and pack_pool(engine.layout, saved["reset_pool"]).to(env.device)
-    episode_length = checks.integer("episode_length", saved["episode_length"], 1, 2**31 - 2)
-    origin = saved["seed"], saved["env_offset"], saved["reset_pool_size"]
+    episode_length = checks.episode_length(saved["episode_length"])
+    pool_size = checks.integer("reset_pool_size", saved["reset_pool_size"], 0)
+    origin = checks.seed(saved["seed"]), checks.env_offset(saved["env_offset"]), pool_size
 
     def apply() -> None:
         for name, value in values.items():
@@ -57,3 +68,21 @@ def prepare_load(env: "Env", saved: Mapping[str, Any]) -> Callable[[], None]:
         env.seed, env.env_offset, env.reset_pool_size = origin
 
     return apply
+
+
+def save_tensordict(tensordict: TensorDictBase) -> dict[str, Any]:
+    """A copy of the values, with the batch dimensions of every level."""
+    dims: dict[Any, Any] = {}
+    values = flatten(tensordict.clone(), dims, tensordict.ndim)
+    device = tensordict.device
+    return {"shape": tuple(tensordict.shape), "dims": dims, "values": values, "device": device}
+
+
+def load_tensordict(saved: Mapping[str, Any], device: torch.device) -> TensorDict:
+    """A new copy, with its values on `device`."""
+    result = TensorDict(batch_size=saved["shape"], device=saved["device"] and device)
+    for key, dims in sorted(saved["dims"].items()):
+        result.set(key, TensorDict(batch_size=(*saved["shape"], *dims)))
+    for key, value in saved["values"].items():
+        result.set(key, value.clone().to(device))
+    return result

@@ -1,20 +1,48 @@
 """Checks of users' arguments. Each failure names the argument."""
 
+import difflib
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 
+MAX_OFFSET = 2**62
+
 
 def integer(name: str, value: Any, low: int, high: int = 2**31 - 1) -> int:
     """Returns `value` as an int within [low, high]."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
-    number = operator.index(value)
+    try:
+        number = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
     if not low <= number <= high:
         raise ValueError(f"{name} must be between {low:,} and {high:,}, got {number:,}")
     return number
+
+
+def seed(value: Any) -> int:
+    """Returns any 64-bit integer, signed or not, as unsigned."""
+    return integer("seed", value, -(2**63), 2**64 - 1) % 2**64
+
+
+def episode_length(value: Any) -> int:
+    return integer("episode_length", value, 1, 2**31 - 2)
+
+
+def env_offset(value: Any) -> int:
+    return integer("env_offset", value, 0, MAX_OFFSET)
+
+
+def known(owner: str, kind: str, names: Iterable[str], allowed: Iterable[str]) -> None:
+    """Raises at the first of `names` that is not allowed, suggesting a close one."""
+    allowed = list(allowed)
+    for name in names:
+        if name not in allowed:
+            close = difflib.get_close_matches(name, allowed, 1)
+            hint = f"; did you mean {close[0]!r}?" if close else ""
+            raise TypeError(f"{owner} has no {kind} {name!r}{hint}")
 
 
 def flag(name: str, value: Any) -> bool:

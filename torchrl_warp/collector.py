@@ -1,17 +1,19 @@
 """TorchRL's `Collector`, with each batch written in place by the kernel."""
 
+import copy
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
-from torchrl.envs import EnvBase, TransformedEnv, set_exploration_type
+from tensordict import TensorDictBase
+from torchrl.envs import set_exploration_type
+from torchrl.modules.utils import get_primers_from_module
 
 from torchrl_warp import checkpoint, memory, trajectory_ids
 from torchrl_warp.batch import Batch, Format
 from torchrl_warp.env import Env
-from torchrl_warp.internals import CollectorHooks, Policy
+from torchrl_warp.internals import CollectorHooks, Policy, base_of
 from torchrl_warp.rollout import plan_for
 from torchrl_warp.tree import flatten
 
@@ -28,8 +30,15 @@ class _RandomActions:
         return self._collector.env.rand_action(tensordict)
 
 
-def _base(env: EnvBase) -> EnvBase:
-    return _base(env.base_env) if isinstance(env, TransformedEnv) else env
+def _may_read(policy: Any, name: str) -> bool:
+    in_keys = getattr(policy, "in_keys", None)
+    return not in_keys or any(name in key for key in in_keys)
+
+
+def _needs_no_transform(policy: Any) -> bool:
+    if not isinstance(policy, torch.nn.Module) or _may_read(policy, "is_init"):
+        return False
+    return get_primers_from_module(policy, warn=False, strict=False) is None
 
 
 class Collector(CollectorHooks):
@@ -42,15 +51,14 @@ class Collector(CollectorHooks):
     def __init__(self, create_env_fn: Any, policy: Any = None, **options: Any) -> None:
         if policy is None and options.get("policy_factory") is None:
             policy, options["trust_policy"] = _RandomActions(), True
-        in_keys = getattr(policy, "in_keys", None)
-        if in_keys and not any("is_init" in key for key in in_keys):
-            # TorchRL would ask for an InitTracker, which such a policy never reads.
+        if _needs_no_transform(policy):  # TorchRL would still ask for an InitTracker
             options.setdefault("auto_register_policy_transforms", False)
         self._last: TensorDictBase | None = None
+        self._restored: tuple[dict[int, list[Any]], list[Any]] | None = None
         super().__init__(create_env_fn, policy, **options)
         self.widen_trajectory_ids()
         self._format = None if self.template is None else Format(self.template)
-        if isinstance(env := _base(self.env), Env):
+        if isinstance(env := base_of(self.env), Env):
             frames = self.requested_frames_per_batch
             nbytes = frames * env.engine.layout.step_bytes
             memory.require(f"frames_per_batch={frames:,}", nbytes, env.device)
@@ -84,9 +92,14 @@ class Collector(CollectorHooks):
 
     @torch.no_grad()
     def rollout(self) -> Any:
+        if self._restored is not None:  # not sooner: each iteration begins by dropping them
+            pieces, finished = self.unsent_trajectories
+            pieces.update(self._restored[0])
+            finished += self._restored[1]
+            self._restored = None
         if self.slow_path_reason is not None:
             batch = self.stock_rollout()
-            if isinstance(env := _base(self.env), Env):
+            if isinstance(env := base_of(self.env), Env):
                 env.engine.check()
             return batch
         if self.pre_collect_hook is not None:
@@ -140,8 +153,7 @@ class Collector(CollectorHooks):
                 tensordict.update(result, keys_to_update=output_keys)
             return tensordict
 
-        in_keys = getattr(policy, "in_keys", None)
-        if ids is None or (in_keys and not any("collector" in key for key in in_keys)):
+        if ids is None or not _may_read(policy, "collector"):
             return act
         return self._with_live_ids(act, batch.values["next", "done"], ids.clone())
 
@@ -177,13 +189,22 @@ class Collector(CollectorHooks):
                 self._last.set(key, value, inplace=self._last.is_locked)
         return self._last
 
+    def reset(self, index: Any = None, **options: Any) -> None:
+        # TorchRL resets in place, and the policy may still hold what it wrote there.
+        self.carried = self.carried.clone()
+        super().reset(index, **options)
+        if index is None:
+            self._restored = None
+
     def state_dict(self) -> dict[str, Any]:
         """The stock state, with the base environment, the carried TensorDict and its ids."""
         state = super().state_dict()
-        dims: dict[Any, Any] = {}
-        values = flatten(self.carried.clone(), dims)
-        state["carried"] = {"values": values, "dims": dims}
-        if isinstance(env := _base(self.env), Env):
+        # Transforms hand out their live statistics, which would move on without the rest.
+        state["env_state_dict"] = copy.deepcopy(state["env_state_dict"])
+        state["carried"] = checkpoint.save_tensordict(self.carried)
+        unsent = self._restored or self.unsent_trajectories
+        state["unsent"] = _map_trajectories(checkpoint.save_tensordict, *unsent)
+        if isinstance(env := base_of(self.env), Env):
             state["base_env"] = checkpoint.save(env)
         return state
 
@@ -191,22 +212,29 @@ class Collector(CollectorHooks):
         """Continues exactly where `state_dict` was taken."""
         if "carried" not in state_dict:
             raise ValueError("the state was not saved by torchrl_warp.Collector")
-        env = _base(self.env)
+        env = base_of(self.env)
         is_ours = isinstance(env, Env)
         load_env = checkpoint.prepare_load(env, state_dict["base_env"]) if is_ours else None
-        shape = self.env.batch_size
-        carried = TensorDict(batch_size=shape, device=self.carried.device)
-        for key, dims in sorted(state_dict["carried"]["dims"].items()):
-            carried.set(key, TensorDict(batch_size=(*shape, *dims)))
-        for key, value in state_dict["carried"]["values"].items():
-            carried.set(key, value.to(env.device, copy=True))
+        carried = checkpoint.load_tensordict(state_dict["carried"], env.device)
+        stored = self.storing_device or env.device
+        unsent = _map_trajectories(
+            lambda saved: checkpoint.load_tensordict(saved, stored), *state_dict["unsent"]
+        )
         # When strict, TorchRL wants a policy state even from a policy that has none.
         options.setdefault("strict", "policy_state_dict" in super().state_dict())
-        super().load_state_dict(state_dict, **options)
+        transforms = copy.deepcopy(state_dict["env_state_dict"])
+        super().load_state_dict({**state_dict, "env_state_dict": transforms}, **options)
         if load_env is not None:
             load_env()
         if self.track_traj_ids and _IDS in carried.keys(True):
             self.rewind_trajectory_ids(state_dict)
         elif self.track_traj_ids:
             carried.set(_IDS, self.carried.get(_IDS))
-        self.carried = carried
+        self.carried, self._restored = carried, unsent
+
+
+def _map_trajectories(
+    convert: Callable[[Any], Any], pieces: dict[int, list[Any]], finished: list[Any]
+) -> tuple[dict[int, list[Any]], list[Any]]:
+    converted = {number: list(map(convert, held)) for number, held in pieces.items()}
+    return converted, list(map(convert, finished))

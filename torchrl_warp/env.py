@@ -1,6 +1,5 @@
 """The base class of every environment: TorchRL's `EnvBase` over one kernel."""
 
-import difflib
 import inspect
 import secrets
 from collections.abc import Mapping
@@ -21,8 +20,7 @@ from torchrl_warp.reference import Reference
 from torchrl_warp.store import pack_pool, unpack_pool
 from torchrl_warp.tree import Tree
 
-MAX_OFFSET = 2**62
-_POOL_ROWS = -MAX_OFFSET  # drawn pools use rows that no batch has, and that all shards share
+_POOL_ROWS = -checks.MAX_OFFSET  # drawn pools use rows that no batch has, and that all shards share
 
 
 class Env(EnvHooks):
@@ -76,10 +74,10 @@ class Env(EnvHooks):
         if reset_pool is not None and self.reset_pool_size:
             raise ValueError("give reset_pool or reset_pool_size, not both")
         self._placed = env_offset is not None
-        self.env_offset = checks.integer("env_offset", env_offset or 0, 0, MAX_OFFSET)
-        self.seed = _checked_seed(seed)
+        self.env_offset = 0 if env_offset is None else checks.env_offset(env_offset)
+        self.seed = _seed_or_entropy(seed)
         length = self.default_episode_length if episode_length is None else episode_length
-        self._episode_length = _checked_length(length)
+        self._episode_length = checks.episode_length(length)
 
         known = self.declared_parameters()
         params = self.checked_params({n: arguments.pop(n, p.default) for n, p in known.items()})
@@ -88,7 +86,8 @@ class Env(EnvHooks):
         layout = Layout(self.declare(**self.config), known, stats)
         row_bytes = 4 * layout.stored_words + 2 * layout.step_bytes
         memory.require(f"num_envs={rows:,}", rows * row_bytes, device)
-        memory.require(f"reset_pool_size={reset_pool_size:,}", reset_pool_size * row_bytes, device)
+        starts = self.reset_pool_size
+        memory.require(f"reset_pool_size={starts:,}", starts * row_bytes, device)
         pool = None if reset_pool is None else pack_pool(layout, reset_pool).to(device)
 
         self._attach(Engine(layout, self.rules(layout), rows, device))
@@ -124,10 +123,9 @@ class Env(EnvHooks):
         """The arguments of `declare`, with its defaults."""
         signature = inspect.signature(self.declare)
         if all(p.kind is not p.VAR_KEYWORD for p in signature.parameters.values()):
-            common = inspect.signature(Env.__init__).parameters
+            common = inspect.signature(Env.__init__).parameters.keys() - {"self", "arguments"}
             names = [*signature.parameters, *self.declared_parameters(), *common]
-            for name in arguments.keys() - signature.parameters.keys():
-                raise TypeError(f"{type(self).__name__} has no argument {_unknown(name, names)}")
+            checks.known(type(self).__name__, "argument", arguments, names)
         defaults = {
             n: p.default for n, p in signature.parameters.items() if p.default is not p.empty
         }
@@ -182,8 +180,7 @@ class Env(EnvHooks):
 
     def checked_params(self, values: Mapping[str, Any]) -> dict[Key, torch.Tensor]:
         known = self.declared_parameters()
-        for name in values.keys() - known.keys():
-            raise TypeError(f"{type(self).__name__} has no parameter {_unknown(name, known)}")
+        checks.known(type(self).__name__, "parameter", values, known)
         return {("params", n): known[n].checked(v, self.num_envs) for n, v in values.items()}
 
     @property
@@ -192,13 +189,13 @@ class Env(EnvHooks):
 
     @episode_length.setter
     def episode_length(self, length: int) -> None:
-        self._episode_length = _checked_length(length)
+        self._episode_length = checks.episode_length(length)
         self._write({("episode_length",): self._episode_length})
 
     # Seeds and pools
 
     def _set_seed(self, seed: int | None) -> None:
-        self.seed = _checked_seed(seed)
+        self.seed = _seed_or_entropy(seed)
         self.engine.store.seed(self.seed, self.env_offset)
         if self.reset_pool_size:
             pool = pack_pool(self.engine.layout, self.draw_pool(self.reset_pool_size))
@@ -281,9 +278,36 @@ class Env(EnvHooks):
 
     # Stepping
 
-    def _reset(self, tensordict: TensorDictBase, set_state: bool = False) -> TensorDict:
+    def reset(
+        self, tensordict: TensorDictBase | None = None, *, set_state: bool = False, **options: Any
+    ) -> TensorDictBase:
+        """Begins a new episode in the rows of `"_reset"` (default: all).
+
+        With `set_state=True` it restores them from `tensordict` instead, as `set_state` does.
+        """
+        if set_state:
+            view = self._reset(tensordict, set_state=True, **options)
+            if not isinstance(tensordict, TensorDictBase):
+                return view
+            # Carried along, the state's entries would go stale beside the observations.
+            spent = "_reset", "episode", *self.engine.layout.declaration.state
+            return tensordict.exclude(*spent).copy().update(view)
+        if tensordict is not None:
+            mask = self._reset_mask(inputs.writable(tensordict, self.batch_size))
+            if mask is not None:
+                # TorchRL misreads other masks, and shows zeros for entries that the input lacks.
+                tensordict.set("_reset", mask.view(-1, 1))
+                if any(leaf.key not in tensordict for leaf in self.engine.layout.view):
+                    view = self.view_tree.build(self.engine.observe())
+                    tensordict.update(view.exclude(*tensordict.keys(True, True)))
+        return super().reset(tensordict, **options)
+
+    def _reset_mask(self, tensordict: TensorDictBase | None) -> torch.Tensor | None:
         given = None if tensordict is None else tensordict.get("_reset", None)
-        mask = inputs.mask("_reset", given, self.num_envs, self.device)
+        return inputs.mask("_reset", given, self.num_envs, self.device)
+
+    def _reset(self, tensordict: TensorDictBase, set_state: bool = False) -> TensorDict:
+        mask = self._reset_mask(tensordict)
         if set_state:
             return self.set_state(tensordict, mask)
         return self.view_tree.build(self.engine.reset(mask))
@@ -296,11 +320,8 @@ class Env(EnvHooks):
         plain = not torch.compiler.is_compiling() and accepts_entries(
             tensordict, self.engine.shape, self.engine.device
         )
-        if not plain and tensordict.batch_size != self.batch_size:
-            got, expected = list(tensordict.batch_size), list(self.batch_size)
-            raise ValueError(f"the TensorDict must have batch size {expected}, got {got}")
-        if not plain and tensordict.is_locked:
-            raise RuntimeError("cannot write 'next' into a locked TensorDict")
+        if not plain:
+            inputs.writable(tensordict, self.batch_size)
         outputs = self.engine.step(*self.read_step(tensordict), auto_reset)
         after = self._next_tree.build(outputs)
         if plain and "next" not in entries(tensordict):
@@ -320,8 +341,8 @@ class Env(EnvHooks):
     def step_and_restart(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:
         if not self.is_native:
             return self.generic_step_and_restart(tensordict)
-        if tensordict.device != self.engine.device:
-            tensordict = tensordict.to(self.device)
+        if type(tensordict) is not TensorDict or tensordict.device != self.engine.device:
+            tensordict = inputs.writable(tensordict, self.batch_size).to(self.device)
         view = self._step_into(tensordict, True)
         return tensordict, self.view_tree.build_over(view, tensordict)
 
@@ -337,16 +358,5 @@ class Env(EnvHooks):
         return rollout.rollout(self, super().rollout, max_steps, policy, callback, **options)
 
 
-def _checked_seed(seed: Any) -> int:
-    if seed is None:
-        return secrets.randbits(63)
-    return checks.integer("seed", seed, -(2**63), 2**64 - 1) % 2**64
-
-
-def _checked_length(length: Any) -> int:
-    return checks.integer("episode_length", length, 1, 2**31 - 2)
-
-
-def _unknown(name: str, known: Any) -> str:
-    close = difflib.get_close_matches(name, list(known), 1)
-    return f"{name!r}" + (f"; did you mean {close[0]!r}?" if close else "")
+def _seed_or_entropy(seed: Any) -> int:
+    return secrets.randbits(63) if seed is None else checks.seed(seed)

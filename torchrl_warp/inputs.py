@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDictBase, is_tensor_collection
 
 from torchrl_warp import checks
 from torchrl_warp.layout import Leaf
@@ -12,6 +12,18 @@ from torchrl_warp.tree import find
 
 def display(leaf: Leaf) -> str:
     return repr(leaf.key if len(leaf.key) > 1 else leaf.key[0])
+
+
+def writable(tensordict: Any, shape: torch.Size) -> TensorDictBase:
+    """Returns `tensordict` if results can go into it, which must be known before rows move."""
+    if not is_tensor_collection(tensordict):
+        raise TypeError(f"expected a TensorDict, got {type(tensordict).__name__}")
+    if tensordict.batch_size != shape:
+        got = list(tensordict.batch_size)
+        raise ValueError(f"the TensorDict must have batch size {list(shape)}, got {got}")
+    if tensordict.is_locked:
+        raise RuntimeError("cannot write into a locked TensorDict")
+    return tensordict
 
 
 def action(leaf: Leaf, value: Any, batch: tuple[int, ...], device: torch.device) -> torch.Tensor:

@@ -42,6 +42,10 @@ def as_policy(policy: Any, env: EnvBase, trust: bool) -> Policy:
     return _make_compatible_policy(policy, spec, env=env, fast_wrap=True, trust_policy=trust)
 
 
+def base_of(env: EnvBase) -> EnvBase:
+    return base_of(env.base_env) if isinstance(env, TransformedEnv) else env
+
+
 class EnvHooks(EnvBase):
     """Gives public names to the parts of `EnvBase` that a native environment needs."""
 
@@ -78,22 +82,29 @@ STEPPING_METHODS = (
 )
 
 
-def _allow_changed_action_specs() -> None:
-    """`TransformedEnv` refuses random actions if the base overrides `rand_action` and a transform
-    changes the action spec. Over our environments it draws from the changed spec instead."""
-    stock = TransformedEnv.rand_action
+def _adapt_transformed_env() -> None:
+    """Changes two methods of `TransformedEnv`, only where it wraps one of our environments."""
+    stock_action, stock_register = TransformedEnv.rand_action, TransformedEnv.register_collector
 
-    @functools.wraps(stock)
+    # It refuses to act if the base overrides `rand_action` and a transform changes the spec.
+    @functools.wraps(stock_action)
     def rand_action(self: TransformedEnv, tensordict: TensorDictBase | None = None) -> Any:
-        base = self.base_env
+        base = base_of(self)
         if isinstance(base, EnvHooks) and self.full_action_spec != base.full_action_spec:
             return EnvBase.rand_action(self, tensordict)
-        return stock(self, tensordict)
+        return stock_action(self, tensordict)
 
-    TransformedEnv.rand_action = rand_action
+    # It keeps the collector to itself, so the base would not learn which worker it is in.
+    @functools.wraps(stock_register)
+    def register_collector(self: TransformedEnv, collector: Collector) -> None:
+        stock_register(self, collector)
+        if isinstance(base := base_of(self), EnvHooks):
+            base.register_collector(collector)
+
+    TransformedEnv.rand_action, TransformedEnv.register_collector = rand_action, register_collector
 
 
-_allow_changed_action_specs()
+_adapt_transformed_env()
 
 
 class CollectorHooks(Collector):
@@ -185,6 +196,11 @@ class CollectorHooks(Collector):
     def rewind_trajectory_ids(self, state: Mapping[str, Any]) -> None:
         """Undoes the fresh ids that the stock `load_state_dict` takes."""
         self._traj_pool.load_state_dict(state["traj_pool"])
+
+    @property
+    def unsent_trajectories(self) -> tuple[dict[int, list[Any]], list[Any]]:
+        """What `trajs_per_batch` holds back: the pieces of open ones by id, and finished ones."""
+        return getattr(self, "_traj_assembly", None) or ({}, [])
 
     def finish(self, batch: TensorDictBase) -> TensorDictBase:
         self._record_stepped_frames(batch.numel())

@@ -11,6 +11,7 @@ from torchrl_warp import checks, inputs
 from torchrl_warp.batch import Batch, Plan, run_plan
 from torchrl_warp.engine import Source
 from torchrl_warp.internals import Policy, as_policy
+from torchrl_warp.tree import find
 
 if TYPE_CHECKING:
     from torchrl_warp.env import Env
@@ -39,6 +40,8 @@ def rollout(
     steps = checks.integer("max_steps", max_steps, 1, 2**63 - 1)
     if actions is not None and policy is not None:
         raise ValueError("cannot pass both `policy` and `actions` to rollout()")
+    if isinstance(actions, TensorDictBase) and actions.names[1:] == ["time"]:
+        actions = actions.transpose(0, 1)  # a recorded batch, whose items would be its rows
     if actions is None:
         plan = plan_for(env, policy)
     elif hasattr(actions, "__len__"):
@@ -143,9 +146,9 @@ def _updating(policy: Policy) -> Policy:
 def _group_actions(env: "Env", item: Any) -> Sequence[Any]:
     """One step's actions, by group."""
     leaves = env.engine.layout.actions
-    if isinstance(item, TensorDictBase):
-        return [item.get(leaf.key, None) for leaf in leaves]
-    if len(leaves) > 1 or isinstance(item, Mapping):
+    if isinstance(item, Mapping):
+        return [find(item, leaf.key) for leaf in leaves]
+    if len(leaves) > 1:
         keys = ", ".join(map(inputs.display, leaves))
         raise ValueError(f"each item of `actions` must be a TensorDict with {keys}")
     return [item]
@@ -156,6 +159,8 @@ def _stack_actions(env: "Env", actions: Any, limit: int) -> list[torch.Tensor]:
     leaves, rows, steps = env.engine.layout.actions, env.num_envs, min(len(actions), limit)
     if steps == 0:
         raise ValueError("`actions` is empty")
+    if isinstance(actions, Mapping) and not isinstance(actions, TensorDictBase):
+        raise TypeError("`actions` must have one item per step, which a dict does not")
     if isinstance(actions, torch.Tensor | TensorDictBase):
         pairs = zip(leaves, _group_actions(env, actions[:steps]), strict=True)
         by_time = [inputs.action(leaf, value, (steps, rows), env.device) for leaf, value in pairs]

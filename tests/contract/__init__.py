@@ -1,0 +1,1 @@
+"""What every environment promises. Each test runs on all of `tw.registered()`."""
