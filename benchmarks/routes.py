@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from tensordict.nn import TensorDictSequential
 from torchrl.collectors import Collector
 from torchrl.envs import EnvBase
 
 import torchrl_warp as tw
+from benchmarks.cases import HIDDEN
 from benchmarks.timing import Job
 from torchrl_warp.batch import Batch, run_plan
 from torchrl_warp.rollout import plan_for
@@ -62,4 +64,7 @@ ROUTES: dict[str, Callable[[Any, Any, int], Job | None]] = {
 
 
 def make_policy(kind: str, env: tw.Env) -> torch.nn.Module | None:
-    return None
+    if kind == "random":
+        return None
+    actor = tw.MLPActor(env, HIDDEN)
+    return actor if kind == "mlp" else TensorDictSequential(actor)  # which hides it from kernels

@@ -1,5 +1,6 @@
 """Batched RL environments whose native step kernels sit behind TorchRL's `EnvBase`."""
 
+from torchrl_warp.actor import MLPActor
 from torchrl_warp.cache import BuildError
 from torchrl_warp.collector import Collector
 from torchrl_warp.declaration import Continuous, Declaration, Discrete, Field, Group, Parameter
@@ -17,6 +18,7 @@ __all__ = [
     "Env",
     "Field",
     "Group",
+    "MLPActor",
     "Parameter",
     "Reference",
     "expand_flags",

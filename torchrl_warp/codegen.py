@@ -124,7 +124,7 @@ def _fault_message(leaf: Leaf, action: Action) -> str:
     key = leaf.key if len(leaf.key) > 1 else leaf.key[0]
     if isinstance(action, Discrete):
         ranges = ", ".join(f"0..{size - 1}" for size in action.sizes)
-        return f"{key!r} is out of range: it takes whole numbers in {ranges}"
+        return f"{key!r} is NaN or out of range: it takes whole numbers in {ranges}"
     return f"{key!r} is NaN"
 
 
@@ -190,7 +190,7 @@ def kernel_source(layout: Layout, rules: Source, backend: str, actor: ActorCode)
     team = "cpu/transpose.h" if backend == "cpu" else "cuda/block.h"
     head = f'{_declaration(layout, actor.weight_sizes)}\n#include "{team}"'
     tail = (
-        f'#include "{backend}/driver.h"\n{actor.text}\n'
+        f'#include "{backend}/driver.h"\n#include "{backend}/pack.h"\n{actor.text}\n'
         'extern "C" __attribute__((visibility("default"))) const tw::Kernel* tw_kernel() {\n'
         "  return &tw::kKernel<tw::Actor>;\n}"
     )

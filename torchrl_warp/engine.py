@@ -1,6 +1,7 @@
 """One environment's kernel, bound to its rows: tensors in, flat lists of tensors out."""
 
 import enum
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,9 @@ from torchrl_warp.layout import Layout
 from torchrl_warp.store import Store
 
 Tensors = Sequence[torch.Tensor]
+
+# Never freed, because a queued kernel may still write to one after its environment is gone.
+_retired_faults: list[torch.Tensor] = []
 
 
 class Source(enum.IntEnum):
@@ -49,6 +53,8 @@ class Engine:
         # Kernels report bad actions here. The GPU writes pinned memory, so reading needs no sync.
         pinned = device.type == "cuda"
         self.fault = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=pinned)
+        if pinned:
+            weakref.finalize(self, _retired_faults.append, self.fault)
         self._ops = ops.library()
         self._step, self._rollout = self._ops.step.default, self._ops.rollout.default
 

@@ -100,10 +100,11 @@ class Layout:
         self._add(("episode_key",), Field(2, int))
         self._add(("reward",), self._per_agent(Field()))
         self.actions = self._add_actions()
-        self.choices = self.actions + self._add_by_group(policy_outputs or {}, "policy_")
         first_observation = self.words
         self.observations = self._add_observations()
         self.observation_words = range(first_observation, self.words)
+        # Last, so that every other word lies where it does in a kernel without an actor.
+        self.choices = self.actions + self._add_by_group(policy_outputs or {}, "policy_")
 
         self.flags = [self._root_leaf(name, name, bool) for name in FLAGS]
         self.stats = self._stat_leaves() if episode_stats else []

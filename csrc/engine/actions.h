@@ -55,7 +55,7 @@ TW_FN void set_action(Fields& row, int agent, int position, T value) {
 // A row with a bad action sits the step out.
 TW_FN void refuse(Fields& row, const Call& call, int64_t index, int group) {
   once([&]() TW_INLINE {
-    row.playing = false;
+    row.selected = row.playing = false;
     *call.fault = fault_code(index, group);
   });
 }

@@ -20,4 +20,11 @@ struct Group {
   int mask_leaf;  // -1 if there is none
 };
 
+// One group's part of an actor.
+struct Network {
+  Range inputs;  // into kInputLeaves
+  int log_prob_leaf;
+  int output_count, output_leaves[2];  // logits, or loc and scale
+};
+
 }  // namespace tw

@@ -1,0 +1,20 @@
+// The shape of the matrix product's inner block on the GPU: four by four for each thread.
+#pragma once
+
+#include "engine/base.h"
+
+namespace tw {
+
+constexpr int kPackWidth = 4;
+
+struct alignas(4 * kPackWidth) __attribute__((may_alias)) Pack {
+  float values[kPackWidth];
+
+  TW_FN float& operator[](int i) { return values[i]; }
+  TW_FN float operator[](int i) const { return values[i]; }
+};
+
+constexpr int kBlockPacks = 1;
+constexpr int kBlockOutputs = 4;
+
+}  // namespace tw

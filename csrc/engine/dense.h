@@ -1,0 +1,71 @@
+// One layer of a network, for a batch of agents that lie side by side as lanes.
+// Each output sums its inputs in order, from the bias, so every device gives the same bits.
+#pragma once
+
+#include "engine/math.h"
+
+namespace tw {
+
+constexpr int kActorLanes = 32;
+
+using Features = float (*)[kActorLanes];
+
+enum class Activation { kTanh, kRelu };
+
+TW_FN Pack broadcast(float value) {
+  Pack pack;
+  for (int i = 0; i < kPackWidth; ++i) pack[i] = value;
+  return pack;
+}
+
+TW_FN Pack multiply_add(Pack a, Pack b, Pack c) {
+  Pack pack;
+  for (int i = 0; i < kPackWidth; ++i) pack[i] = fma(a[i], b[i], c[i]);
+  return pack;
+}
+
+template <int kInputs, int kOutputs>
+TW_FN void dense_block(const float* weights, const float* biases, Features in, Features out,
+                       int lane) {
+  Pack sums[kOutputs][kBlockPacks];
+  auto each_sum = [](auto f) TW_INLINE {
+    unroll<0, kOutputs * kBlockPacks>([&](int i)
+                                          TW_INLINE { f(i / kBlockPacks, i % kBlockPacks); });
+  };
+  each_sum([&](int o, int p) TW_INLINE { sums[o][p] = broadcast(biases[o]); });
+  for (int i = 0; i < kInputs; ++i) {
+    const Pack* x = reinterpret_cast<const Pack*>(&in[i][lane]);
+    each_sum([&](int o, int p) TW_INLINE {
+      sums[o][p] = multiply_add(broadcast(weights[o * kInputs + i]), x[p], sums[o][p]);
+    });
+  }
+  each_sum([&](int o, int p) TW_INLINE { reinterpret_cast<Pack*>(&out[o][lane])[p] = sums[o][p]; });
+}
+
+// `weights` is `[kOutputs, kInputs]`, as torch keeps it.
+template <int kInputs, int kOutputs>
+TW_PASS void dense(const float* weights, const float* biases, Features in, Features out) {
+  constexpr int kLanesPerBlock = kBlockPacks * kPackWidth;
+  constexpr int kLaneBlocks = kActorLanes / kLanesPerBlock;
+  constexpr int kWhole = kOutputs / kBlockOutputs, kRest = kOutputs % kBlockOutputs;
+  block_each((kWhole + (kRest > 0)) * kLaneBlocks, [=](int block) TW_INLINE {
+    const int first = block / kLaneBlocks * kBlockOutputs;
+    const int lane = block % kLaneBlocks * kLanesPerBlock;
+    const float* own = weights + first * kInputs;
+    if (first < kWhole * kBlockOutputs) {
+      dense_block<kInputs, kBlockOutputs>(own, biases + first, in, out + first, lane);
+    } else if constexpr (kRest > 0) {
+      dense_block<kInputs, kRest>(own, biases + first, in, out + first, lane);
+    }
+  });
+}
+
+template <Activation kActivation, int kWidth>
+TW_PASS void activate(Features features) {
+  float* values = features[0];
+  block_each(kWidth * kActorLanes, [=](int i) TW_INLINE {
+    values[i] = kActivation == Activation::kTanh ? tanh(values[i]) : max(values[i], 0.0f);
+  });
+}
+
+}  // namespace tw

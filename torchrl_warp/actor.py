@@ -1,0 +1,216 @@
+"""An MLP policy that is an ordinary TorchRL actor, and that kernels can also run themselves."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import ProbabilisticTensorDictModule, TensorDictModule
+from tensordict.nn import ProbabilisticTensorDictSequential as Sequential
+from torch import nn
+from torchrl.envs import EnvBase, ExplorationType, exploration_type
+
+from torchrl_warp import actor_heads, actor_kernel, checks
+from torchrl_warp.actor_kernel import ACTIVATIONS, Architecture, Interface
+from torchrl_warp.batch import Plan
+from torchrl_warp.declaration import Discrete, Key
+from torchrl_warp.engine import Source
+from torchrl_warp.env import Env
+
+
+class Network(nn.Module):
+    """From one group's observations, flattened and joined, to its distribution's arguments."""
+
+    def __init__(self, interface: Interface, layers: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.interface, self.layers = interface, nn.Sequential(*layers)
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        parts = []
+        for (_, field), value in zip(self.interface.inputs, inputs, strict=False):
+            flat = value.flatten(-len(field.shape)) if field.shape else value.unsqueeze(-1)
+            parts.append(flat if field.dtype is float else flat.float())
+        mask = inputs[-1] if len(inputs) > len(parts) else None
+        outputs = self.layers(parts[0] if len(parts) == 1 else torch.cat(parts, -1))
+        return actor_heads.arguments(self.interface.action, outputs, mask)
+
+
+def _layers(widths: Sequence[int], activation: type[nn.Module], device: Any) -> list[nn.Module]:
+    """Orthogonal weights and a near-uniform first policy, as is usual for PPO."""
+    layers: list[nn.Module] = []
+    for index, (inputs, outputs) in enumerate(itertools.pairwise(widths), 2):
+        linear, last = (
+            nn.Linear(inputs, outputs, dtype=torch.float32, device=device),
+            index == len(widths),
+        )
+        nn.init.orthogonal_(linear.weight, 0.01 if last else 2**0.5)
+        nn.init.zeros_(linear.bias)
+        layers += [linear] if last else [linear, activation()]
+    return layers
+
+
+def _modules(network: Network) -> list[nn.Module]:
+    interface = network.interface
+
+    def key(*name: str) -> Key | str:
+        whole = (*interface.prefix, *name)
+        return whole if len(whole) > 1 else whole[0]
+
+    masked = isinstance(interface.action, Discrete) and interface.action.masked
+    in_keys = [key(*name) for name, _ in interface.inputs] + [key("action_mask")] * masked
+    arguments = {name: key(name) for name in actor_heads.output_fields(interface.action)}
+    distribution, options = actor_heads.distribution(interface.action)
+    return [
+        TensorDictModule(network, in_keys, list(arguments.values())),
+        ProbabilisticTensorDictModule(
+            arguments,
+            [key("action")],
+            distribution_class=distribution,
+            distribution_kwargs=options,
+            default_interaction_type=ExplorationType.RANDOM,
+            return_log_prob=True,
+            log_prob_key=key("action_log_prob"),
+        ),
+    ]
+
+
+class MLPActor(Sequential):
+    """A probabilistic actor with one MLP for each group, shared by the group's agents.
+
+    It writes `action`, `action_log_prob`, and `logits` or (for a `TanhNormal`) `loc` and `scale`.
+    With groups, `actor["taggers"]` is the actor of one, for that group's loss. `tw.Collector` and
+    `env.rollout` run it inside the kernel unless `unfused_reason(env)` says why not.
+
+    Args:
+        env: gives the observations, the actions and the device.
+        hidden: the width of each hidden layer.
+        activation: "tanh" or "relu", or a module class. Kernels run `nn.Tanh` and `nn.ReLU`.
+    """
+
+    runs_in_kernel = True
+
+    def __init__(
+        self,
+        env: EnvBase,
+        hidden: int | Sequence[int] = (64, 64),
+        activation: str | type[nn.Module] = "tanh",
+    ) -> None:
+        if not hasattr(env, "engine"):
+            raise TypeError(f"env must be a torchrl_warp environment, got {type(env).__name__}")
+        widths = tuple(hidden) if isinstance(hidden, Iterable) else (hidden,)
+        widths = tuple(checks.integer("hidden", width, 1) for width in widths)
+        kind = ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
+        if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+            raise ValueError(f"activation must be 'tanh', 'relu' or a module class: {activation!r}")
+        architecture = Architecture(actor_kernel.interfaces(env.engine.layout), widths, kind)
+        networks = [
+            Network(interface, _layers(architecture.widths(interface), kind, env.device))
+            for interface in architecture.interfaces
+        ]
+        if env.group_map:
+            by_group = {net.interface.prefix[0]: Sequential(*_modules(net)) for net in networks}
+            super().__init__(OrderedDict(by_group), return_composite=True)
+        else:
+            super().__init__(*_modules(networks[0]))
+        self.architecture = architecture
+        self._as_built = self._inspect()[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        return Sequential(*self.module)[index] if isinstance(index, slice) else self.module[index]
+
+    def _inspect(self) -> tuple[list[Any], list[torch.Tensor]]:
+        """All that decides what `forward` computes, and apart from it the current weights."""
+        traits: list[Any] = []
+        weights: list[torch.Tensor] = []
+        pending: list[nn.Module] = [self]
+        while pending:
+            module = pending.pop()
+            own = vars(module)
+            pending += reversed(own["_modules"].values())
+            hooked = own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own
+            traits += [type(module), bool(hooked)]
+            if type(module) is nn.Linear:
+                weights += [module.weight, module.bias]
+            elif type(module) is TensorDictModule:
+                traits += [*module.in_keys, *module.out_keys]
+            elif type(module) is ProbabilisticTensorDictModule:
+                options = module.distribution_kwargs.items()
+                traits += [(k, v.tolist() if torch.is_tensor(v) else v) for k, v in options]
+                traits += [module.distribution_class, module.default_interaction_type]
+                traits += [*module.in_keys, *module.out_keys, module.return_log_prob]
+        traits += [getattr(weight, "shape", None) for weight in weights]
+        return traits, weights
+
+    def _source(self) -> Source | None:
+        kind = exploration_type()
+        if kind in (None, ExplorationType.RANDOM):
+            return Source.SAMPLED_ACTOR
+        discrete = all(isinstance(each.action, Discrete) for each in self.architecture.interfaces)
+        greedy = kind is ExplorationType.DETERMINISTIC or (
+            discrete and kind is ExplorationType.MODE
+        )
+        return Source.GREEDY_ACTOR if greedy else None
+
+    def _reason(self, env: Env, traits: list[Any], weights: list[torch.Tensor]) -> str | None:
+        hooks, device = nn.modules.module, env.device
+        if type(self).forward is not MLPActor.forward or traits != self._as_built:
+            return "the actor has been hooked or altered"
+        if hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
+            return "there are global forward hooks"
+        if torch.is_autocast_enabled(device.type):
+            return "autocast is on"
+        if not all(
+            type(weight) in (nn.Parameter, torch.Tensor)
+            and (weight.dtype, weight.device) == (torch.float32, device)
+            and weight.is_contiguous()
+            for weight in weights
+        ):
+            return f"the weights are not plain float32 tensors on {device}"
+        if self._source() is None:
+            return f"kernels have no exploration type {exploration_type()}"
+        return actor_kernel.unfit_reason(self.architecture, env.engine)
+
+    def unfused_reason(self, env: EnvBase) -> str | None:
+        """Why `env`'s kernel cannot run this actor right now, or None if it can."""
+        if not (isinstance(env, Env) and env.is_native):
+            return "the environment is transformed, or overrides how it steps"
+        return self._reason(env, *self._inspect())
+
+    def plan(self, env: Env) -> Plan | None:
+        traits, weights = self._inspect()
+        if self._reason(env, traits, weights) is not None or (source := self._source()) is None:
+            return None
+        kernel, layout = actor_kernel.load(self.architecture, env.engine)
+        return Plan(source, [weight.detach() for weight in weights], kernel, layout)
+
+    def attach_gradients(self, batch: TensorDictBase) -> None:
+        """Makes what the kernel recorded differentiable, as if `forward` had written it."""
+        if not torch.is_grad_enabled():
+            return
+        for interface in self.architecture.interfaces:
+            actor = self[interface.prefix[0]] if interface.prefix else self
+            if parameters := [p for p in actor.parameters() if p.requires_grad]:
+                action, *keys = actor[1].out_keys + actor[0].out_keys
+                inputs = batch.select(*actor.in_keys, action)
+                values = _Recomputed.apply(actor, inputs, [batch[key] for key in keys], *parameters)
+                batch.update(dict(zip(keys, values, strict=True)))
+
+
+class _Recomputed(torch.autograd.Function):
+    """Passes recorded outputs through, and runs the actor only if a gradient is asked for."""
+
+    @staticmethod
+    def forward(ctx: Any, actor: Any, inputs: TensorDictBase, outputs: Any, *weights: Any) -> Any:
+        ctx.actor, ctx.inputs = actor, inputs
+        ctx.save_for_backward(*weights)
+        return tuple(output.detach() for output in outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+        actor, inputs = ctx.actor, ctx.inputs.copy()
+        with torch.enable_grad():
+            log_prob = actor.get_dist(inputs).log_prob(inputs[actor[1].out_keys[0]])
+            outputs = [log_prob, *(inputs[key] for key in actor[0].out_keys)]
+        return None, None, None, *torch.autograd.grad(outputs, ctx.saved_tensors, gradients)
