@@ -82,8 +82,9 @@ def compile_kernel(source: str, architectures: Sequence[int] = ARCHITECTURES) ->
     targets = [flag for other in others for flag in other.flags if flag.startswith("-gencode")]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.cu").write_text(source, encoding="utf-8")
-        command = [recipe.compiler, *recipe.flags, *targets, "--resource-usage", "--keep"]
-        command += ["kernel.cu", "-o", "kernel.so", *recipe.libraries]
+        command = recipe.command(
+            *targets, "--resource-usage", "--keep", "kernel.cu", "-o", "kernel.so"
+        )
         result = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         log = result.stdout + result.stderr
         if result.returncode:
