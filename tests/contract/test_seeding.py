@@ -87,13 +87,6 @@ def test_workers_of_a_collector_take_shards_of_their_own(make):
         assert_same(batch.exclude("collector"), whole[:5])
 
 
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 @pytest.mark.parametrize("reacts", [False, True])
 def test_the_thread_count_changes_nothing(case, set_threads, reacts):
     batches = []

@@ -1,0 +1,36 @@
+import pytest
+
+import torchrl_warp as tw
+from torchrl_warp import envs, registry
+
+
+class Moon(envs.Pendulum):
+    g = tw.Parameter(1.6)
+
+
+@pytest.fixture(autouse=True)
+def _own_registry(monkeypatch):
+    monkeypatch.setattr(registry, "_classes", tw.registered())
+
+
+def test_make_takes_a_registered_name_or_a_class():
+    tw.register("Moon", Moon)
+    assert tw.registered()["Moon"] is Moon
+    for env in tw.make("Moon", 3), tw.make(Moon, num_envs=3):
+        assert env.g.tolist() == pytest.approx([1.6] * 3)
+
+
+def test_an_unknown_name_lists_the_known_ones():
+    with pytest.raises(ValueError, match=r"'Pendulun'.*Pendulum"):
+        tw.make("Pendulun")
+
+
+@pytest.mark.parametrize(
+    ("name", "env_class", "text"),
+    [("Pendulum", Moon, "built-in"), ("Moon", dict, "subclass"), (Moon, "Moon", "string")],
+)
+def test_bad_registrations_are_refused(name, env_class, text):
+    before = tw.registered()
+    with pytest.raises((TypeError, ValueError), match=text):
+        tw.register(name, env_class)
+    assert tw.registered() == before
