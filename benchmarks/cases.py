@@ -36,6 +36,11 @@ def default_cases(device: torch.device) -> list[Case]:
         Case("Pendulum", 64),
         Case("Pendulum", 4096),
         Case("Pendulum", large),
+        *(
+            Case(name, num_envs)
+            for name in ("CartPole", "Acrobot", "MountainCar", "MountainCarContinuous")
+            for num_envs in (4096, large)
+        ),
         Case("TagGridWorld", 4096, {"num_taggers": 4}),
         Case("TagGridWorld", large // 1024, {"num_taggers": 100}),
     ]

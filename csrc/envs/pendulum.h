@@ -8,7 +8,7 @@ struct Rules : tw::Row {
 
   TW_FN void step() {
     const auto& p = params;
-    const float torque = action[0];
+    const float torque = tw::clamp(action[0], -p.max_torque, p.max_torque);
     reward = -(tw::square(tw::wrap_angle(state.theta)) + 0.1f * tw::square(state.theta_dot) +
                0.001f * tw::square(torque));
 

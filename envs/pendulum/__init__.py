@@ -16,6 +16,7 @@ class Pendulum(Env):
     l = Parameter(1.0, positive=True)  # noqa: E741 (Gymnasium's name)
     dt = Parameter(0.05, positive=True)
     max_speed = Parameter(8.0, positive=True)
+    max_torque = Parameter(2.0, low=0, high=2)  # within the action spec
 
     def declare(self) -> Declaration:
         return Declaration(

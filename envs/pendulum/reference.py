@@ -16,7 +16,7 @@ class PendulumReference(Reference):
     def step(self) -> None:
         p = self.params
         theta, speed = float(self.state.theta), float(self.state.theta_dot)
-        torque = float(np.clip(self.action[0], -2, 2))
+        torque = float(np.clip(self.action[0], -p.max_torque, p.max_torque))
         self.reward = -(wrapped(theta) ** 2 + 0.1 * speed**2 + 0.001 * torque**2)
 
         speed += (1.5 * p.g / p.l * np.sin(theta) + 3 * torque / (p.m * p.l**2)) * p.dt
