@@ -15,8 +15,17 @@ constexpr bool kFitsShared = kTeamResultBytes + sizeof(Workspace<Actor>) <= TW_S
 template <class Actor>
 constexpr int kSharedBytes = kTeamResultBytes + (kFitsShared<Actor> ? sizeof(Workspace<Actor>) : 0);
 
+// The blocks that a processor should hold at once. Left to guess, the compiler spills registers
+// to make room for blocks that shared memory rules out anyway.
 template <class Actor>
-__global__ void __launch_bounds__(kBlockSize) run_tiles(const __grid_constant__ Call call) {
+constexpr int resident_blocks() {
+  const int fitting = TW_SHARED_BYTES / (kSharedBytes<Actor> + 1024), enough = 1024 / kBlockSize;
+  return fitting < 1 ? 1 : fitting < enough ? fitting : enough;
+}
+
+template <class Actor>
+__global__ void __launch_bounds__(kBlockSize, resident_blocks<Actor>())
+    run_tiles(const __grid_constant__ Call call) {
   static_assert(sizeof(Call) <= 4096, "a kernel's parameters must fit 4 KiB");
   auto* workspace = kFitsShared<Actor>
                         ? reinterpret_cast<Workspace<Actor>*>(shared_memory + kTeamResultBytes)

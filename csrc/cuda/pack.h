@@ -7,7 +7,7 @@ namespace tw {
 
 constexpr int kPackWidth = 4;
 
-struct alignas(4 * kPackWidth) __attribute__((may_alias)) Pack {
+struct __attribute__((aligned(4 * kPackWidth), may_alias)) Pack {
   float values[kPackWidth];
 
   TW_FN float& operator[](int i) { return values[i]; }
