@@ -1,6 +1,7 @@
 """Environments and TensorDicts as plain data, for `torch.load(..., weights_only=True)`."""
 
 import hashlib
+import io
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -86,3 +87,16 @@ def load_tensordict(saved: Mapping[str, Any], device: torch.device) -> TensorDic
     for key, value in saved["values"].items():
         result.set(key, value.clone().to(device))
     return result
+
+
+def pack(state: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """One tensor of bytes: TorchRL sends a worker's state as a TensorDict, which holds no more."""
+    torch.save(state, file := io.BytesIO())
+    return {"packed": torch.frombuffer(file.getbuffer(), dtype=torch.uint8).clone()}
+
+
+def unpack(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "packed" not in state:
+        return state
+    file = io.BytesIO(state["packed"].cpu().numpy().tobytes())
+    return torch.load(file, weights_only=True, map_location="cpu")

@@ -1,8 +1,7 @@
 """TorchRL's `Collector`, with each batch written in place by the kernel."""
 
-import copy
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,14 +9,13 @@ from tensordict import TensorDictBase
 from torchrl.envs import set_exploration_type
 from torchrl.modules.utils import get_primers_from_module
 
-from torchrl_warp import checkpoint, memory, trajectory_ids
+from torchrl_warp import memory, trajectory_ids
 from torchrl_warp.batch import Batch, Format
 from torchrl_warp.env import Env
-from torchrl_warp.internals import CollectorHooks, Policy, base_of
+from torchrl_warp.internals import Policy, base_of
+from torchrl_warp.resumable import IDS, ResumableCollector
 from torchrl_warp.rollout import plan_for
 from torchrl_warp.tree import flatten
-
-_IDS = ("collector", "traj_ids")
 
 
 class _RandomActions:
@@ -41,7 +39,7 @@ def _needs_no_transform(policy: Any) -> bool:
     return get_primers_from_module(policy, warn=False, strict=False) is None
 
 
-class Collector(CollectorHooks):
+class Collector(ResumableCollector):
     """A drop-in subclass of `torchrl.collectors.Collector` that yields the same batches faster.
 
     Random actions and `MLPActor` run inside the kernel; other policies are called once a step.
@@ -49,12 +47,13 @@ class Collector(CollectorHooks):
     """
 
     def __init__(self, create_env_fn: Any, policy: Any = None, **options: Any) -> None:
-        if policy is None and options.get("policy_factory") is None:
+        if policy is None and (factory := options.pop("policy_factory", None)) is not None:
+            policy = factory()  # in a worker, even `policy=None` arrives this way
+        if policy is None:
             policy, options["trust_policy"] = _RandomActions(), True
-        if _needs_no_transform(policy):  # TorchRL would still ask for an InitTracker
-            options.setdefault("auto_register_policy_transforms", False)
+        if options.get("auto_register_policy_transforms") is None and _needs_no_transform(policy):
+            options["auto_register_policy_transforms"] = False  # or TorchRL asks for an InitTracker
         self._last: TensorDictBase | None = None
-        self._restored: tuple[dict[int, list[Any]], list[Any]] | None = None
         super().__init__(create_env_fn, policy, **options)
         self.widen_trajectory_ids()
         self._format = None if self.template is None else Format(self.template)
@@ -92,11 +91,7 @@ class Collector(CollectorHooks):
 
     @torch.no_grad()
     def rollout(self) -> Any:
-        if self._restored is not None:  # not sooner: each iteration begins by dropping them
-            pieces, finished = self.unsent_trajectories
-            pieces.update(self._restored[0])
-            finished += self._restored[1]
-            self._restored = None
+        self.resume_trajectories()
         if self.slow_path_reason is not None:
             batch = self.stock_rollout()
             if isinstance(env := base_of(self.env), Env):
@@ -121,7 +116,7 @@ class Collector(CollectorHooks):
         env, steps = self.env, self.frames_per_batch
         reused = None if self._last is None else flatten(self._last)
         batch = Batch(env, steps, self._format, reused)
-        ids = self.carried.get(_IDS).to(env.device, copy=True) if self.track_traj_ids else None
+        ids = self.carried.get(IDS).to(env.device, copy=True) if self.track_traj_ids else None
         start = self.carried
 
         policy = self.acting_policy
@@ -136,10 +131,10 @@ class Collector(CollectorHooks):
         env.engine.check()
 
         if ids is not None:
-            numbered = batch.allocate(_IDS, (), torch.int64)
+            numbered = batch.allocate(IDS, (), torch.int64)
             with self.free_trajectory_id(env.device) as free:
                 trajectory_ids.number(batch.values["next", "done"], numbered, ids, free)
-            following.set(_IDS, ids)
+            following.set(IDS, ids)
         self.carried = following
         return batch
 
@@ -166,7 +161,7 @@ class Collector(CollectorHooks):
         def act(tensordict: TensorDictBase) -> TensorDictBase:
             if (previous := next(steps)) >= 0:
                 trajectory_ids.number(done[:, previous].contiguous(), scratch, ids, free)
-                tensordict.set(_IDS, ids.clone())
+                tensordict.set(IDS, ids.clone())
             return policy(tensordict)
 
         return act
@@ -188,53 +183,3 @@ class Collector(CollectorHooks):
             if value is not held.get(key):
                 self._last.set(key, value, inplace=self._last.is_locked)
         return self._last
-
-    def reset(self, index: Any = None, **options: Any) -> None:
-        # TorchRL resets in place, and the policy may still hold what it wrote there.
-        self.carried = self.carried.clone()
-        super().reset(index, **options)
-        if index is None:
-            self._restored = None
-
-    def state_dict(self) -> dict[str, Any]:
-        """The stock state, with the base environment, the carried TensorDict and its ids."""
-        state = super().state_dict()
-        # Transforms hand out their live statistics, which would move on without the rest.
-        state["env_state_dict"] = copy.deepcopy(state["env_state_dict"])
-        state["carried"] = checkpoint.save_tensordict(self.carried)
-        unsent = self._restored or self.unsent_trajectories
-        state["unsent"] = _map_trajectories(checkpoint.save_tensordict, *unsent)
-        if isinstance(env := base_of(self.env), Env):
-            state["base_env"] = checkpoint.save(env)
-        return state
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], **options: Any) -> None:
-        """Continues exactly where `state_dict` was taken."""
-        if "carried" not in state_dict:
-            raise ValueError("the state was not saved by torchrl_warp.Collector")
-        env = base_of(self.env)
-        is_ours = isinstance(env, Env)
-        load_env = checkpoint.prepare_load(env, state_dict["base_env"]) if is_ours else None
-        carried = checkpoint.load_tensordict(state_dict["carried"], env.device)
-        stored = self.storing_device or env.device
-        unsent = _map_trajectories(
-            lambda saved: checkpoint.load_tensordict(saved, stored), *state_dict["unsent"]
-        )
-        # When strict, TorchRL wants a policy state even from a policy that has none.
-        options.setdefault("strict", "policy_state_dict" in super().state_dict())
-        transforms = copy.deepcopy(state_dict["env_state_dict"])
-        super().load_state_dict({**state_dict, "env_state_dict": transforms}, **options)
-        if load_env is not None:
-            load_env()
-        if self.track_traj_ids and _IDS in carried.keys(True):
-            self.rewind_trajectory_ids(state_dict)
-        elif self.track_traj_ids:
-            carried.set(_IDS, self.carried.get(_IDS))
-        self.carried, self._restored = carried, unsent
-
-
-def _map_trajectories(
-    convert: Callable[[Any], Any], pieces: dict[int, list[Any]], finished: list[Any]
-) -> tuple[dict[int, list[Any]], list[Any]]:
-    converted = {number: list(map(convert, held)) for number, held in pieces.items()}
-    return converted, list(map(convert, finished))

@@ -13,6 +13,7 @@ from torchrl.envs import EnvBase, TransformedEnv
 from torchrl.envs.utils import _make_compatible_policy
 
 Policy = Callable[[TensorDictBase], TensorDictBase]
+Unsent = tuple[dict[int, list[Any]], list[Any]]
 
 # The dict behind a plain TensorDict. Whoever writes to it must keep shapes and devices right.
 entries: Callable[[TensorDict], dict[str, Any]] = operator.attrgetter("_tensordict")
@@ -198,7 +199,7 @@ class CollectorHooks(Collector):
         self._traj_pool.load_state_dict(state["traj_pool"])
 
     @property
-    def unsent_trajectories(self) -> tuple[dict[int, list[Any]], list[Any]]:
+    def unsent_trajectories(self) -> Unsent:
         """What `trajs_per_batch` holds back: the pieces of open ones by id, and finished ones."""
         return getattr(self, "_traj_assembly", None) or ({}, [])
 

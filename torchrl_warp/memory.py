@@ -1,23 +1,36 @@
 """Memory for batches: refused early if there is too little, and reused once nobody refers to it."""
 
+import functools
 import math
 import os
 import weakref
 from collections import deque
 from collections.abc import Hashable
+from pathlib import Path
 
 import numpy as np
 import torch
 
 _ALIGNMENT = 64
 _WORTH_REUSING = 64 << 10
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@functools.cache
+def _host_bytes() -> int:
+    """The machine's memory, or a container's smaller share, past which the process is killed."""
+    limits = [
+        Path(name).read_text().strip() for name in _CONTAINER_LIMITS if os.access(name, os.R_OK)
+    ]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 def require(what: str, nbytes: int, device: torch.device) -> None:
     if device.type == "cuda":
         capacity = torch.cuda.get_device_properties(device).total_memory
     else:
-        capacity = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        capacity = _host_bytes()
     if nbytes > capacity:
         raise MemoryError(f"{what} needs {nbytes:,} bytes, and {device} has {capacity:,}")
 

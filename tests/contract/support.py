@@ -93,7 +93,7 @@ def stagger(env):
 
 
 def collect(collector):
-    return torch.cat([batch.clone() for batch in collector], 1)
+    return torch.cat([batch.clone() for batch in collector], -1)
 
 
 def future(env, steps=9):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torchrl.collectors import Collector
 from torchrl.data import LazyTensorStorage, ReplayBuffer
-from torchrl.envs import ActionDiscretizer, RewardScaling, StepCounter, TransformedEnv
+from torchrl.envs import ActionDiscretizer, PendulumEnv, RewardScaling, StepCounter, TransformedEnv
 
 import torchrl_warp as tw
 
@@ -144,6 +144,29 @@ def test_set_seed_between_batches(make):
         assert_same(got, expected)
         for collector in collectors:
             collector.set_seed(7)
+
+
+@pytest.mark.parametrize("use_buffers", [True, False])
+def test_fake_tensordict(make, use_buffers):
+    ours, stock = pair(make, use_buffers=use_buffers, set_truncated=True)
+    assert_same(ours.fake_tensordict(), stock.fake_tensordict())
+    assert_same_batches(ours, stock)
+
+
+def test_a_policy_factory_that_gives_none_means_random_actions(make):
+    batch = collect(tw.Collector(make(), policy_factory=lambda: None, **FRAMES))
+    assert_same(batch.exclude("collector"), make().rollout(12, **NONSTOP))
+
+
+def test_another_librarys_environment_takes_torchrls_loop():
+    batches = []
+    for collector_class in tw.Collector, Collector:
+        torch.manual_seed(0)
+        collector = collector_class(
+            PendulumEnv(seed=0), lambda td: td.set("action", torch.ones(1)), **FRAMES
+        )
+        batches.append(collect(collector))
+    assert_same(*batches)
 
 
 def test_hooks_run_once_a_batch(make):

@@ -4,7 +4,7 @@ import random
 import pytest
 import torch
 from torchrl.collectors import Collector
-from torchrl.envs import TransformedEnv
+from torchrl.envs import SerialEnv, TransformedEnv
 
 import torchrl_warp as tw
 
@@ -111,6 +111,18 @@ def test_stopping_at_the_first_ending_finds_a_late_one(make, length):
     assert_same(env.rollout(50), stock_rollout(twin, 50))
     actions = random_actions(env, 50)
     assert_same(env.rollout(50, actions=actions), stock_rollout(twin, 50, playing(twin, actions)))
+
+
+def test_padding_is_the_same_under_an_empty_transform(make):
+    batch = make(episode_length=9).rollout(12, break_when_all_done=True)
+    assert batch["next", "done"][:, -1].all()
+    assert_same(TransformedEnv(make(episode_length=9)).rollout(12, break_when_all_done=True), batch)
+
+
+def test_an_environment_may_be_batched_again(make):
+    stacked, single = SerialEnv(2, make), make()
+    batch = stacked.rollout(9, reacting(stacked), **NONSTOP)
+    assert_same(batch[1], single.rollout(9, reacting(single), **NONSTOP))
 
 
 def test_stopping_early_needs_no_memory_for_the_limit(make):

@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 import torch
+from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector
 from torchrl.envs import Compose, StepCounter, TransformedEnv, VecNormV2
@@ -203,6 +204,13 @@ def test_a_collector_continues_from_its_state_dict(make, wrap, reacts):
         resumed = tw.Collector(wrap(make(seed=1)), policy, **FRAMES)
         resumed.load_state_dict(saved)
         assert_same(collect(resumed), rest)
+
+
+def test_the_state_of_a_worker_survives_the_tensordict_it_is_sent_in(make):
+    first, second = (tw.Collector(make(seed=seed), worker_idx=1, **FRAMES) for seed in (0, 1))
+    next(iter(first))
+    second.load_state_dict(TensorDict(first.state_dict()).to_dict())
+    assert_same(collect(second), collect(first))
 
 
 def test_a_collector_resumes_its_policy_too(device):
