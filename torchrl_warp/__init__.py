@@ -2,6 +2,7 @@
 
 from torchrl_warp.actor import MLPActor
 from torchrl_warp.cache import BuildError
+from torchrl_warp.checker import ConsistencyError, check_consistency
 from torchrl_warp.collector import Collector
 from torchrl_warp.declaration import Continuous, Declaration, Discrete, Field, Group, Parameter
 from torchrl_warp.env import Env
@@ -12,6 +13,7 @@ from torchrl_warp.registry import make, register, registered
 __all__ = [
     "BuildError",
     "Collector",
+    "ConsistencyError",
     "Continuous",
     "Declaration",
     "Discrete",
@@ -21,6 +23,7 @@ __all__ = [
     "MLPActor",
     "Parameter",
     "Reference",
+    "check_consistency",
     "expand_flags",
     "make",
     "register",

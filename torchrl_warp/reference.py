@@ -39,13 +39,15 @@ class Reference:
     `state`, `params`, `tables` and `constants` are namespaces. `clock` has already advanced when
     `step` is called. `action`, `reward` and each observation are scalars or arrays, whose first
     index is the agent if there are groups. Rewards and observations start at zero, and so does
-    the state in `reset`.
+    the state in `reset`. Numbers come as float32, int64 or bool, and may be set in any precision.
+    Each call gets a new instance, so only `state` lasts from one to the next.
     """
 
     state: SimpleNamespace
     params: SimpleNamespace
     tables: SimpleNamespace
     constants: SimpleNamespace
+    agents: int
     clock: int
     episode_length: int
     episode_key: tuple[int, int]

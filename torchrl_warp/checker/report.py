@@ -1,0 +1,46 @@
+"""What a check that passed has compared."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ScenarioReport:
+    """`steps` were taken by each of `num_envs` rows on each device.
+
+    An episode can count as both `terminated` and `truncated`. `largest_error` is absolute, over
+    states, observations and rewards; it is None without a reference.
+    """
+
+    devices: tuple[str, ...]
+    num_envs: int
+    steps: int
+    episodes: int
+    terminated: int
+    truncated: int
+    largest_error: float | None
+
+    def __str__(self) -> str:
+        error = "" if self.largest_error is None else f", largest error {self.largest_error:.2g}"
+        return (
+            f"{self.num_envs} rows x {self.steps} steps on {' and '.join(self.devices)}, "
+            f"{self.episodes} episodes ended ({self.terminated} terminated, "
+            f"{self.truncated} truncated){error}"
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    """`compared` names the checks that ran; `skipped` says which could not, and why."""
+
+    env: str
+    seed: int
+    scenarios: dict[str, ScenarioReport]
+    compared: tuple[str, ...]
+    skipped: dict[str, str]
+
+    def __str__(self) -> str:
+        lines = [f"{self.env} is consistent (seed {self.seed})"]
+        lines += [f"{name}: {scenario}" for name, scenario in self.scenarios.items()]
+        lines.append(f"compared: {', '.join(self.compared)}")
+        lines += [f"not compared: {check}, as {reason}" for check, reason in self.skipped.items()]
+        return "\n  ".join(lines)

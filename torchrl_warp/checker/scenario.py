@@ -1,0 +1,64 @@
+"""What is checked: one configuration of an environment, and the ones used if none is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+
+from torchrl_warp import registry
+from torchrl_warp.checker.compare import Tolerance
+from torchrl_warp.env import Env
+
+Config = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    env_class: type[Env]
+    name: str
+    config: Config
+    num_envs: int
+    num_episodes: int
+    seed: int
+    tolerance: Tolerance
+
+    def make(self, device: torch.device, seed: int | None = None) -> Env:
+        seed = self.seed if seed is None else seed
+        return self.env_class(num_envs=self.num_envs, device=device, seed=seed, **self.config)
+
+    def replay(self) -> str:
+        """The call that checks this scenario alone."""
+        name = self.env_class.__name__
+        env = repr(name) if registry.registered().get(name) is self.env_class else name
+        return (
+            f"tw.check_consistency({env}, configs={ {self.name: _plain(self.config)} }, "
+            f"num_envs={self.num_envs}, num_episodes={self.num_episodes}, seed={self.seed}, "
+            f"rtol={self.tolerance.rtol}, atol={self.tolerance.atol})"
+        )
+
+
+def _plain(value: Any) -> Any:
+    """With lists for arrays, whose own text is rounded and abridged."""
+    if isinstance(value, Mapping | TensorDictBase):
+        return {name: _plain(item) for name, item in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def default_configs(env_class: type[Env], num_envs: int, seed: int) -> dict[str, Config]:
+    """The defaults, then short episodes with other parameters in each row, then a reset pool."""
+    random = np.random.default_rng(seed)
+    varied = {}
+    # Defaults such as a mass of 1 would hide a parameter that is misplaced or ignored.
+    for name, parameter in env_class.declared_parameters().items():
+        values = (parameter.default * random.uniform(0.8, 1.25, num_envs)).tolist()
+        rounded = [float(f"{value:.3g}") for value in values]
+        varied[name] = np.clip(rounded, parameter.low, parameter.high).tolist()
+    length = env_class.default_episode_length
+    return {
+        "default": {},
+        "varied parameters": {"episode_length": min(length, 30), **varied},
+        "reset pool": {"episode_length": min(length, 10), "reset_pool_size": 5},
+    }

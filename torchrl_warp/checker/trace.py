@@ -1,0 +1,132 @@
+"""Plays an environment in the plainest way, and keeps every state that it passes through."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from tensordict import TensorDictBase
+
+from torchrl_warp.declaration import Continuous, Discrete
+from torchrl_warp.env import Env
+
+MIN_STEPS = 32
+_MAX_HEAD_START = 7
+_HOLD_CHANCE = 0.95
+_OVERSHOOT = 1.25
+
+Actor = Callable[[int], TensorDictBase]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """All `[rows, steps]` and on the CPU. `after` is each step's state before any reset."""
+
+    frames: TensorDictBase
+    actions: TensorDictBase
+    before: TensorDictBase
+    after: TensorDictBase
+
+    @property
+    def steps(self) -> int:
+        return self.frames.shape[1]
+
+    def with_states(self) -> TensorDictBase:
+        return with_states(self.frames, self.before, self.after)
+
+
+def with_states(
+    frames: TensorDictBase, before: TensorDictBase, after: TensorDictBase
+) -> TensorDictBase:
+    """One TensorDict, whose keys are in the order in which a step produces them."""
+    result = frames.exclude("next").set("state", before)
+    return result.set("next", frames["next"].copy().set("state", after))
+
+
+def stack(steps: list[TensorDictBase]) -> TensorDictBase:
+    return torch.stack(steps, 1).contiguous().cpu()
+
+
+def staggered_start(env: Env) -> TensorDictBase:
+    """Resets, then gives each row a different head start, so that time limits fall apart."""
+    view = env.reset()
+    engine = env.engine
+    lead = torch.arange(env.num_envs, device=env.device) % min(env.episode_length, _MAX_HEAD_START)
+    for step in range(int(lead.max())):
+        engine.step(engine.sample(), lead > step, auto_reset=True)
+    return view.update(env.view_tree.build(engine.observe()))
+
+
+class Explorer:
+    """Fresh random actions, which also reach what uniform ones rarely do.
+
+    Continuous ones overshoot their bounds. Every third row holds its actions for random
+    stretches, which takes it to walls and speed limits.
+    """
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        self._generator = torch.Generator().manual_seed(env.seed)
+        self._may_hold = torch.arange(env.num_envs, device="cpu") % 3 == 2
+        self._last: list[torch.Tensor] = []
+
+    def __call__(self, step: int) -> TensorDictBase:
+        env = self._env
+        chance = torch.rand(env.num_envs, generator=self._generator, device="cpu")
+        holds = (self._may_hold & (chance < _HOLD_CHANCE)).to(env.device)
+        actions = list(env.engine.sample())
+        for index, group in enumerate(env.engine.layout.teams.values()):
+            space, action = group.action, actions[index]
+            if isinstance(space, Continuous):
+                middle = action.new_tensor([space.low, space.high]).mean(0)
+                action = middle + (action - middle) * _OVERSHOOT
+            if step > 0 and not (isinstance(space, Discrete) and space.masked):
+                action[holds] = self._last[index][holds]
+            actions[index] = action
+        self._last = actions
+        return env.action_tree.build(actions)
+
+
+def record(env: Env, act: Actor, enough: Callable[[int, torch.Tensor], bool]) -> Trace:
+    """Calls `step` and a masked `reset` until `enough(steps taken, episodes ended by row)`."""
+    frames, actions, before, after = [], [], [], []
+    ended = torch.zeros(env.num_envs, dtype=torch.int64, device=env.device)
+    root = staggered_start(env)
+    state = env.get_state()
+    for step in itertools.count():
+        before.append(state)
+        actions.append(act(step))
+        frame = env.step(root.clone().update(actions[-1].clone()))
+        frames.append(frame.clone())
+        after.append(state := env.get_state())
+        # The state's own flags, so that wrong ones in the frame cannot stall or derail the run.
+        books = state["episode"]
+        done = books["terminated"] | books["truncated"]
+        ended += done
+        if enough(step + 1, ended):
+            break
+        root = env.step_mdp(frame)
+        if done.any():
+            root = env.reset(root.set("_reset", done.unsqueeze(-1)))
+            state = env.get_state()
+    return Trace(stack(frames), stack(actions), stack(before), stack(after))
+
+
+def explore(env: Env, episodes: int) -> Trace:
+    """Plays at random until every row has ended `episodes` episodes, and one step more."""
+    finished_at: list[int] = []
+
+    def enough(steps: int, ended: torch.Tensor) -> bool:
+        if finished_at and steps >= MIN_STEPS:
+            return True
+        if steps >= episodes * env.episode_length or ended.min() >= episodes:
+            finished_at.append(steps)
+        return False
+
+    return record(env, Explorer(env), enough)
+
+
+def repeat(env: Env, trace: Trace) -> Trace:
+    """Plays the actions of `trace`."""
+    actions = trace.actions.to(env.device).unbind(1)
+    return record(env, actions.__getitem__, lambda steps, _: steps == trace.steps)
