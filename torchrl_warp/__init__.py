@@ -1,7 +1,9 @@
 """Batched RL environments whose native step kernels sit behind TorchRL's `EnvBase`."""
 
 from torchrl_warp.actor import MLPActor
+from torchrl_warp.animation import animate
 from torchrl_warp.cache import BuildError
+from torchrl_warp.canvas import Canvas, Scene
 from torchrl_warp.checker import ConsistencyError, check_consistency
 from torchrl_warp.collector import Collector
 from torchrl_warp.declaration import Continuous, Declaration, Discrete, Field, Group, Parameter
@@ -12,6 +14,7 @@ from torchrl_warp.registry import make, register, registered
 
 __all__ = [
     "BuildError",
+    "Canvas",
     "Collector",
     "ConsistencyError",
     "Continuous",
@@ -23,6 +26,8 @@ __all__ = [
     "MLPActor",
     "Parameter",
     "Reference",
+    "Scene",
+    "animate",
     "check_consistency",
     "expand_flags",
     "make",

@@ -2,7 +2,7 @@
 
 import inspect
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 
-from torchrl_warp import checkpoint, checks, inputs, memory, rollout, specs
+from torchrl_warp import checkpoint, checks, inputs, memory, rendering, rollout, specs
+from torchrl_warp.canvas import Canvas, Scene
 from torchrl_warp.codegen import Source
 from torchrl_warp.declaration import Declaration, Key, Parameter
 from torchrl_warp.engine import Engine, Tensors, resolve_device
@@ -46,6 +47,9 @@ class Env(EnvHooks):
 
     reference: ClassVar[type[Reference] | None] = None
     """The same rules in plain NumPy, for the checker."""
+
+    drawing: ClassVar[Callable[[Canvas, Scene], None] | None] = None
+    """The function that draws one row, for `render`."""
 
     default_episode_length: ClassVar[int] = 100
 
@@ -165,6 +169,13 @@ class Env(EnvHooks):
         """Whether the kernel alone decides a step, so that the fast paths may skip Python."""
         patched = not vars(self).keys().isdisjoint(STEPPING_METHODS)
         return not (self._overridden or patched or self.has_step_hooks)
+
+    def render(self, rows: Any = None, *, size: int = 256, tile: bool = True) -> np.ndarray:
+        """An RGB picture `[height, width, 3]` of `rows` (default: the first 16), side by side.
+
+        With `tile=False` it is one picture for each, `[rows, size, size, 3]`, by default of all.
+        """
+        return rendering.render(self, rows, size, tile)
 
     # Parameters
 

@@ -3,6 +3,7 @@ import math
 from torchrl_warp.codegen import CSRC
 from torchrl_warp.declaration import Declaration, Discrete, Field, Parameter
 from torchrl_warp.env import Env
+from torchrl_warp.envs.acrobot.drawing import draw
 from torchrl_warp.envs.acrobot.reference import AcrobotReference
 
 
@@ -11,6 +12,7 @@ class Acrobot(Env):
 
     header = CSRC / "envs/acrobot.h"
     reference = AcrobotReference
+    drawing = staticmethod(draw)
     default_episode_length = 500
 
     g = Parameter(9.8)

@@ -4,6 +4,7 @@ from torchrl_warp import checks
 from torchrl_warp.codegen import CSRC
 from torchrl_warp.declaration import Declaration, Discrete, Field, Parameter
 from torchrl_warp.env import Env
+from torchrl_warp.envs.cartpole.drawing import draw
 from torchrl_warp.envs.cartpole.reference import CartPoleReference
 
 
@@ -12,6 +13,7 @@ class CartPole(Env):
 
     header = CSRC / "envs/cartpole.h"
     reference = CartPoleReference
+    drawing = staticmethod(draw)
     default_episode_length = 500
 
     gravity = Parameter(9.8)

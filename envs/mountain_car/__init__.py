@@ -3,6 +3,7 @@ from typing import ClassVar
 from torchrl_warp.codegen import CSRC
 from torchrl_warp.declaration import Action, Continuous, Declaration, Discrete, Field, Parameter
 from torchrl_warp.env import Env
+from torchrl_warp.envs.mountain_car.drawing import draw
 from torchrl_warp.envs.mountain_car.reference import (
     MountainCarContinuousReference,
     MountainCarReference,
@@ -12,6 +13,7 @@ from torchrl_warp.envs.mountain_car.reference import (
 class _Valley(Env):
     """What both mountain cars share."""
 
+    drawing = staticmethod(draw)
     _action: ClassVar[Action]
 
     gravity = Parameter(0.0025)

@@ -1,6 +1,7 @@
 from torchrl_warp.codegen import CSRC
 from torchrl_warp.declaration import Continuous, Declaration, Field, Parameter
 from torchrl_warp.env import Env
+from torchrl_warp.envs.pendulum.drawing import draw
 from torchrl_warp.envs.pendulum.reference import PendulumReference
 
 
@@ -9,6 +10,7 @@ class Pendulum(Env):
 
     header = CSRC / "envs/pendulum.h"
     reference = PendulumReference
+    drawing = staticmethod(draw)
     default_episode_length = 200
 
     g = Parameter(10.0)

@@ -6,6 +6,7 @@ from torchrl_warp import checks
 from torchrl_warp.codegen import CSRC
 from torchrl_warp.declaration import Declaration, Discrete, Field, Group, Parameter
 from torchrl_warp.env import Env
+from torchrl_warp.envs.tag_gridworld.drawing import draw
 from torchrl_warp.envs.tag_gridworld.reference import TagGridWorldReference
 
 MAX_GRID_LENGTH = 32_767  # squared distances fit 32 bits
@@ -17,6 +18,7 @@ class TagGridWorld(Env):
 
     header = CSRC / "envs/tag_gridworld.h"
     reference = TagGridWorldReference
+    drawing = staticmethod(draw)
 
     wall_hit_penalty = Parameter(0.1)
     tag_reward_for_tagger = Parameter(10.0)
