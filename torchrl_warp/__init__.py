@@ -9,8 +9,10 @@ from torchrl_warp.collector import Collector
 from torchrl_warp.declaration import Continuous, Declaration, Discrete, Field, Group, Parameter
 from torchrl_warp.env import Env
 from torchrl_warp.group_flags import expand_flags
+from torchrl_warp.multistep import MultiStep
 from torchrl_warp.reference import Reference
 from torchrl_warp.registry import make, register, registered
+from torchrl_warp.split import split_trajectories
 
 __all__ = [
     "BuildError",
@@ -24,6 +26,7 @@ __all__ = [
     "Field",
     "Group",
     "MLPActor",
+    "MultiStep",
     "Parameter",
     "Reference",
     "Scene",
@@ -33,4 +36,5 @@ __all__ = [
     "make",
     "register",
     "registered",
+    "split_trajectories",
 ]
