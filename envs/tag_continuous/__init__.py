@@ -7,6 +7,7 @@ from torchrl_warp import checks
 from torchrl_warp.codegen import CSRC
 from torchrl_warp.declaration import Declaration, Discrete, Field, Group, Parameter
 from torchrl_warp.env import Env
+from torchrl_warp.envs.tag_continuous.drawing import draw
 from torchrl_warp.envs.tag_continuous.reference import TagContinuousReference
 
 MAX_TEAM = 1_000_000
@@ -20,6 +21,7 @@ class TagContinuous(Env):
 
     header = CSRC / "envs/tag_continuous.h"
     reference = TagContinuousReference
+    drawing = staticmethod(draw)
 
     grid_length = Parameter(10.0, positive=True, high=MAX_LENGTH)
     max_speed = Parameter(1.0, positive=True, high=MAX_LENGTH)
