@@ -1,7 +1,7 @@
 // The shape of the matrix product's inner block on the GPU: four by four for each thread.
 #pragma once
 
-#include "engine/base.h"
+#include "engine/math.h"
 
 namespace tw {
 
@@ -13,6 +13,13 @@ struct __attribute__((aligned(4 * kPackWidth), may_alias)) Pack {
   TW_FN float& operator[](int i) { return values[i]; }
   TW_FN float operator[](int i) const { return values[i]; }
 };
+
+TW_FN Pack broadcast(float value) { return {{value, value, value, value}}; }
+
+TW_FN Pack multiply_add(Pack a, Pack b, Pack c) {
+  for (int i = 0; i < kPackWidth; ++i) c[i] = fma(a[i], b[i], c[i]);
+  return c;
+}
 
 constexpr int kBlockPacks = 1;
 constexpr int kBlockOutputs = 4;

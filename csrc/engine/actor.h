@@ -18,7 +18,7 @@ class Actor {
         gather<kGroup>(tile, first, lanes);
         forward<kGroup>(call);
         mask<kGroup>(tile, first, lanes);
-        sample<kGroup>(call.source == Source::kGreedyActor);
+        sample<kGroup>(call.source == Source::kSampledActor);
         scatter<kGroup>(tile, first, lanes);
       }
       hand_over<kGroup>(tile, call);
@@ -120,7 +120,7 @@ class Actor {
   }
 
   template <int kGroup>
-  TW_PASS void sample(bool greedy) {
+  TW_PASS void sample(int exploring) {
     constexpr int kHeadCount = kGroups[kGroup].heads.size();
     block_each(kActorLanes, [=, this](int lane) TW_INLINE {
       Random random({keys_[0][lane], keys_[1][lane]}, clocks_[lane], Drawer::kPolicy,
@@ -130,14 +130,14 @@ class Actor {
         constexpr Head head = kHeads[h];
         if constexpr (head.choices > 0) {
           const auto drawn = sample_categorical<head.choices>(outputs() + head.first_choice,
-                                                              scratch(), lane, random, greedy);
+                                                              scratch(), lane, random, exploring);
           actions_[position][lane] = drawn.action;
           log_prob += drawn.log_prob;
         } else {
           float& scale = outputs()[kHeadCount + position][lane];
           scale = scale_from(scale);
           const auto drawn = sample_tanh_normal(outputs()[position][lane], scale, head.low,
-                                                head.high, random, greedy);
+                                                head.high, random, exploring);
           actions_[position][lane] = bit_cast<uint32_t>(drawn.action);
           log_prob += drawn.log_prob;
         }

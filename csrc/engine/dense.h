@@ -12,18 +12,6 @@ using Features = float (*)[kActorLanes];
 
 enum class Activation { kTanh, kRelu };
 
-TW_FN Pack broadcast(float value) {
-  Pack pack;
-  for (int i = 0; i < kPackWidth; ++i) pack[i] = value;
-  return pack;
-}
-
-TW_FN Pack multiply_add(Pack a, Pack b, Pack c) {
-  Pack pack;
-  for (int i = 0; i < kPackWidth; ++i) pack[i] = fma(a[i], b[i], c[i]);
-  return pack;
-}
-
 template <int kInputs, int kOutputs>
 TW_FN void dense_block(const float* weights, const float* biases, Features in, Features out,
                        int lane) {

@@ -86,27 +86,24 @@ TW_FN SinCos sincos(float angle) {
 TW_FN float sin(float angle) { return sincos(angle).sin; }
 TW_FN float cos(float angle) { return sincos(angle).cos; }
 
-// 2 ^ (whole + fraction), for a fraction of at most 1/2 and a result in the normal range.
-TW_FN float power_of_two(Rounded whole, float fraction) {
-  const float mantissa = polynomial(fraction, 1.0f, 0.693147004f, 0.240222424f, 0.0555073358f,
-                                    0.00967151299f, 0.00132647273f);
-  return mantissa * bit_cast<float>((whole.low_bits + 127) << 23);
-}
-
 // Within a relative 3e-7. Saturates outside [-87, 88].
 TW_FN float exp(float x) {
   constexpr float kLog2E = 1.44269502f, kLog2ERest = 1.92596303e-8f;
   x = clamp(x, -87.0f, 88.0f);
   const Rounded whole = round_product(x, kLog2E);
-  return power_of_two(whole, fma(x, kLog2ERest, fma(x, kLog2E, -whole.value)));
+  const float fraction = fma(x, kLog2ERest, fma(x, kLog2E, -whole.value));
+  const float mantissa = polynomial(fraction, 1.0f, 0.693147004f, 0.240222424f, 0.0555073358f,
+                                    0.00967151299f, 0.00132647273f);
+  return mantissa * bit_cast<float>((whole.low_bits + 127) << 23);
 }
 
 // Within an absolute 3e-7.
 TW_FN float tanh(float x) {
-  constexpr float kTwiceLog2E = 2.88539004f;
-  x = clamp(x, -10.0f, 10.0f);
-  const Rounded whole = round_product(x, kTwiceLog2E);
-  return 1 - 2 / (power_of_two(whole, fma(x, kTwiceLog2E, -whole.value)) + 1);
+  const float xx = x * x;
+  const float odd = x * polynomial(xx, 1.0f, 0.134528592f, 0.00358164357f, 2.20669463e-5f, 1.54896416e-8f);
+  const float even = polynomial(xx, 1.0f, 0.467861891f, 0.0262023397f, 0.000342798478f, 8.6237219e-7f);
+  const float ratio = odd / even;
+  return xx > 7.9f * 7.9f ? copysignf(1, x) : ratio;
 }
 
 // Within a relative 3e-7 for positive normal numbers. Smaller ones count as 0.

@@ -25,10 +25,10 @@ struct Sample {
   float log_prob;
 };
 
-// `scratch` has as many features as `logits`.
+// `scratch` has as many features as `logits`. `exploring` is 0 or 1: as a factor, it vectorises.
 template <int kChoices>
 TW_FN Sample<int> sample_categorical(Features logits, Features scratch, int lane, Random& random,
-                                     bool greedy) {
+                                     int exploring) {
   float best = logits[0][lane];
   int best_choice = 0;
   repeat<kChoices>([&](int c) TW_INLINE {
@@ -43,7 +43,7 @@ TW_FN Sample<int> sample_categorical(Features logits, Features scratch, int lane
   const float threshold = random.uniform() * total;  // always below the total
   int choice = 0;
   repeat<kChoices - 1>([&](int c) TW_INLINE { choice += scratch[c][lane] <= threshold; });
-  choice = greedy ? best_choice : choice;
+  choice = best_choice + exploring * (choice - best_choice);
   float logit = best;
   repeat<kChoices>([&](int c) TW_INLINE {
     const float candidate = logits[c][lane];
@@ -56,11 +56,11 @@ TW_FN float scale_from(float log_scale) { return exp(clamp(log_scale, -5.0f, 2.0
 
 // The density is that of the rounded action, which is all that a loss will see.
 TW_FN Sample<float> sample_tanh_normal(float loc, float scale, float low, float high,
-                                       Random& random, bool greedy) {
+                                       Random& random, int exploring) {
   constexpr float kLimit = 0.999999f, kLogRootTwoPi = 0.918938533f;
   const float middle = (high + low) / 2, reach = (high - low) / 2;
-  const float noise = random.normal();
-  const float squashed = clamp(tanh(loc + scale * (greedy ? 0 : noise)), -kLimit, kLimit);
+  const float noise = random.normal() * exploring;
+  const float squashed = clamp(tanh(loc + scale * noise), -kLimit, kLimit);
   const float action = clamp(middle + reach * squashed, low, high);
 
   const float unit = clamp((action - middle) / reach, -kLimit, kLimit);

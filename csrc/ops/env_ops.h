@@ -33,9 +33,9 @@ inline const Kernel& find_kernel(int64_t number) {
 
 inline Threads torch_threads() {
   uint32_t count;
-  STABLE_TORCH_ERROR_CODE_CHECK(torch_get_num_threads(&count));
+  TORCH_ERROR_CODE_CHECK(torch_get_num_threads(&count));
   auto parallel_for = [](int64_t size, int64_t grain, ParallelFunc body, void* context) {
-    STABLE_TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, size, grain, body, context));
+    TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, size, grain, body, context));
   };
   return {parallel_for, static_cast<int>(count)};
 }
@@ -142,7 +142,7 @@ class Launch {
   const char* run_on_cuda() {
 #ifdef USE_CUDA
     const torch::stable::accelerator::DeviceGuard guard(device_);
-    STABLE_TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device_, &call.stream));
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device_, &call.stream));
     // Torch's allocator orders reuse on this stream, so the workspace may be freed at once.
     std::optional<Tensor> workspace;
     if (const int64_t bytes = kernel.workspace_bytes(call.rows)) {

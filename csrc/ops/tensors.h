@@ -43,7 +43,7 @@ inline Tensor empty(ScalarType type, const int64_t* sizes, int rank, int device)
     size *= sizes[d];
   }
   AtenTensorHandle handle;
-  STABLE_TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
+  TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
       rank, sizes, strides, torch::stable::detail::to<int32_t>(torch::stable::detail::from(type)),
       device < 0 ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(), device, &handle));
   Tensor tensor(handle);
