@@ -1,8 +1,9 @@
 """The base of references: one environment's rules in plain NumPy, to check its kernel against."""
 
 import math
+from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -42,6 +43,10 @@ class Reference:
     the state in `reset`. Numbers come as float32, int64 or bool, and may be set in any precision.
     Each call gets a new instance, so only `state` lasts from one to the next.
     """
+
+    scenarios: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Constructor arguments, by name, that reach rules which random play from the defaults would
+    not. The checker adds them to its default scenarios."""
 
     state: SimpleNamespace
     params: SimpleNamespace

@@ -44,7 +44,7 @@ def split_trajectories(
     values = flatten(batch, dims, batch.ndim)
     values = {key: _pad(value, batch.shape, mask, places) for key, value in values.items()}
     values[mask_key] = mask
-    tree = Tree(values, dims, mask.shape, batch.device, timed=batch.names[-1] == "time")
+    tree = Tree(values, dims, mask.shape, batch.device, timed=batch.names == ["time"])
     return tree.build(list(values.values()))
 
 
