@@ -1,5 +1,6 @@
 """Batched RL environments whose native step kernels sit behind TorchRL's `EnvBase`."""
 
+from torchrl_warp import patches  # noqa: F401 (installs them)
 from torchrl_warp.actor import MLPActor
 from torchrl_warp.animation import animate
 from torchrl_warp.cache import BuildError

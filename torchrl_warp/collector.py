@@ -93,10 +93,7 @@ class Collector(ResumableCollector):
     def rollout(self) -> Any:
         self.resume_trajectories()
         if self.slow_path_reason is not None:
-            batch = self.stock_rollout()
-            if isinstance(env := base_of(self.env), Env):
-                env.engine.check()
-            return batch
+            return self.stock_rollout()
         if self.pre_collect_hook is not None:
             self.pre_collect_hook()
         if self.reset_at_each_iter:

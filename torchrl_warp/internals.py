@@ -1,7 +1,6 @@
 """Every use of TorchRL's and TensorDict's private names. tests/test_internals.py covers each."""
 
 import contextlib
-import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -81,31 +80,6 @@ STEPPING_METHODS = (
     *("_step", "_reset", "step", "reset", "maybe_reset", "step_mdp", "rand_action"),
     *("_step_and_maybe_reset", "step_and_maybe_reset"),
 )
-
-
-def _adapt_transformed_env() -> None:
-    """Changes two methods of `TransformedEnv`, only where it wraps one of our environments."""
-    stock_action, stock_register = TransformedEnv.rand_action, TransformedEnv.register_collector
-
-    # It refuses to act if the base overrides `rand_action` and a transform changes the spec.
-    @functools.wraps(stock_action)
-    def rand_action(self: TransformedEnv, tensordict: TensorDictBase | None = None) -> Any:
-        base = base_of(self)
-        if isinstance(base, EnvHooks) and self.full_action_spec != base.full_action_spec:
-            return EnvBase.rand_action(self, tensordict)
-        return stock_action(self, tensordict)
-
-    # It keeps the collector to itself, so the base would not learn which worker it is in.
-    @functools.wraps(stock_register)
-    def register_collector(self: TransformedEnv, collector: Collector) -> None:
-        stock_register(self, collector)
-        if isinstance(base := base_of(self), EnvHooks):
-            base.register_collector(collector)
-
-    TransformedEnv.rand_action, TransformedEnv.register_collector = rand_action, register_collector
-
-
-_adapt_transformed_env()
 
 
 class CollectorHooks(Collector):

@@ -1,17 +1,14 @@
 """`env.rollout`: picks the fastest route that gives what TorchRL's own loop would."""
 
-import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-import torch
 from tensordict import TensorDictBase
 
-from torchrl_warp import checks, inputs
+from torchrl_warp import checks, given_actions
 from torchrl_warp.batch import Batch, Plan, run_plan
 from torchrl_warp.engine import Source
 from torchrl_warp.internals import Policy, as_policy
-from torchrl_warp.tree import find
 
 if TYPE_CHECKING:
     from torchrl_warp.env import Env
@@ -40,16 +37,10 @@ def rollout(
     steps = checks.integer("max_steps", max_steps, 1, 2**63 - 1)
     if actions is not None and policy is not None:
         raise ValueError("cannot pass both `policy` and `actions` to rollout()")
-    if isinstance(actions, TensorDictBase) and actions.names[1:] == ["time"]:
-        actions = actions.transpose(0, 1)  # a recorded batch, whose items would be its rows
     if actions is None:
         plan = plan_for(env, policy)
-    elif hasattr(actions, "__len__"):
-        stacked = _stack_actions(env, actions, steps)
-        plan, steps = Plan(Source.GIVEN, stacked), stacked[0].shape[1]
-        policy = _replay(env, _by_step(env, stacked))
-    else:  # an iterator may be endless, or look at the environment
-        plan, policy = None, _replay(env, actions)
+    else:
+        steps, policy, plan = given_actions.read(env, actions, steps)
 
     stops_early = options.get("break_when_any_done") in (None, True)
     start = options.get("tensordict")
@@ -139,55 +130,5 @@ def _updating(policy: Policy) -> Policy:
     def act(tensordict: TensorDictBase) -> TensorDictBase:
         result = policy(tensordict)
         return tensordict if result is tensordict else tensordict.update(result)
-
-    return act
-
-
-def _group_actions(env: "Env", item: Any) -> Sequence[Any]:
-    """One step's actions, by group."""
-    leaves = env.engine.layout.actions
-    if isinstance(item, Mapping):
-        return [find(item, leaf.key) for leaf in leaves]
-    if len(leaves) > 1:
-        keys = ", ".join(map(inputs.display, leaves))
-        raise ValueError(f"each item of `actions` must be a TensorDict with {keys}")
-    return [item]
-
-
-def _stack_actions(env: "Env", actions: Any, limit: int) -> list[torch.Tensor]:
-    """Each group's actions as one new `[rows, steps, ...]` tensor."""
-    leaves, rows, steps = env.engine.layout.actions, env.num_envs, min(len(actions), limit)
-    if steps == 0:
-        raise ValueError("`actions` is empty")
-    if isinstance(actions, Mapping) and not isinstance(actions, TensorDictBase):
-        raise TypeError("`actions` must have one item per step, which a dict does not")
-    if isinstance(actions, torch.Tensor | TensorDictBase):
-        pairs = zip(leaves, _group_actions(env, actions[:steps]), strict=True)
-        by_time = [inputs.action(leaf, value, (steps, rows), env.device) for leaf, value in pairs]
-        return [
-            each.transpose(0, 1).clone(memory_format=torch.contiguous_format) for each in by_time
-        ]
-    items = [_group_actions(env, item) for item in itertools.islice(actions, steps)]
-    return [
-        torch.stack([inputs.action(leaf, item[g], (rows,), env.device) for item in items], 1)
-        for g, leaf in enumerate(leaves)
-    ]
-
-
-def _by_step(env: "Env", stacked: Sequence[torch.Tensor]) -> Iterable[TensorDictBase]:
-    for step in range(stacked[0].shape[1]):
-        yield env.action_tree.build([each[:, step] for each in stacked])
-
-
-def _replay(env: "Env", actions: Iterable[Any]) -> Policy:
-    """A policy that plays `actions` back. TorchRL's own fills only the first group."""
-    items, leaves = iter(actions), env.engine.layout.actions
-
-    def act(tensordict: TensorDictBase) -> TensorDictBase:
-        if (item := next(items, None)) is None:
-            raise ValueError("`actions` ran out before max_steps")
-        for leaf, value in zip(leaves, _group_actions(env, item), strict=True):
-            tensordict.set(leaf.key, inputs.action(leaf, value, (env.num_envs,), env.device))
-        return tensordict
 
     return act

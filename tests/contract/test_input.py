@@ -11,6 +11,7 @@ from torchrl.collectors import Collector
 from torchrl.envs import TransformedEnv
 
 import torchrl_warp as tw
+from torchrl_warp.engine import Engine
 
 from .support import NONSTOP, assert_same, collect, future, reacting, stagger
 
@@ -93,6 +94,22 @@ def test_a_bad_action_is_raised_on_every_route(make):
     ):
         with pytest.raises(ValueError, match="row 2"):
             route()
+
+
+def test_every_route_asks_the_device_for_late_errors_before_it_returns(make, monkeypatch):
+    """A GPU reports a bad action late. Here a report is always waiting."""
+
+    def report(engine):
+        raise ValueError("late")
+
+    monkeypatch.setattr(Engine, "check", report)
+    for wrap in lambda env: env, TransformedEnv:
+        for options in {}, NONSTOP, {"break_when_all_done": True}:
+            with pytest.raises(ValueError, match="late"):
+                wrap(make()).rollout(2, **options)
+        for collector_class in Collector, tw.Collector:
+            with pytest.raises(ValueError, match="late"):
+                collector_class(wrap(make()), frames_per_batch=5).rollout()
 
 
 def test_a_malformed_step_changes_nothing(make):

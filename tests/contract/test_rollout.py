@@ -150,9 +150,9 @@ def test_actions_come_in_any_container(make):
         forms += [plain, list(plain), plain.numpy(), plain.tolist(), plain.double()]
     for form in forms:
         assert_same(make().rollout(6, actions=form, **NONSTOP), expected)
+    assert_same(TransformedEnv(make()).rollout(99, actions=actions, **NONSTOP), expected)
     assert_same(make().rollout(99, actions=actions, **NONSTOP), expected)
     assert_same(make().rollout(2, actions=actions, **NONSTOP), expected[:, :2])
-    assert_same(TransformedEnv(make()).rollout(6, playing(env, actions), **NONSTOP), expected)
 
 
 def test_a_callback_runs_between_steps(make):
