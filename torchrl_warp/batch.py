@@ -151,8 +151,8 @@ class _Recorder:
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self._written_by_kernel = set(batch.values)
-        self._store_step = ops.library().store_step.default
-        self._on_cpu = batch.env.device.type == "cpu"
+        on_cpu = batch.env.device.type == "cpu"
+        self._store_step = ops.library().store_step.default if on_cpu else self._copy_each
         self._keys: list[Key] = []
         self._copied: list[Key] = []
         self._targets: list[torch.Tensor] = []
@@ -162,15 +162,24 @@ class _Recorder:
         values = flatten(tensordict)
         if list(values) != self._keys or torch.is_grad_enabled():
             self._replan(tensordict, values, step)
-        sources = [values[key] for key in self._copied]
-        if not (self._on_cpu and self._store_step(sources, self._targets, step)):
-            for key, source, target in zip(self._copied, sources, self._targets, strict=True):
-                if source.shape != target[:, step].shape:
-                    raise ValueError(f"{key} changed shape to {list(source.shape)} at step {step}")
-                target[:, step] = source
+        sources = [values[key].contiguous() for key in self._copied]
+        try:
+            self._store_step(sources, self._targets, step)
+        except ValueError:  # a value changed its dtype, shape or device
+            self._copy_each(sources, self._targets, step)
         for key, by_step in self._stacked.items():
             if key in values:
                 by_step[step] = values[key]
+
+    def _copy_each(self, sources: Tensors, targets: list[torch.Tensor], step: int) -> None:
+        for index, (key, source) in enumerate(zip(self._copied, sources, strict=True)):
+            target = targets[index]
+            if source.shape != target[:, step].shape:
+                raise ValueError(f"{key} changed shape to {list(source.shape)} at step {step}")
+            if source.dtype is not target.dtype:  # promote, as `torch.stack` does
+                target = target.to(torch.promote_types(source.dtype, target.dtype))
+                targets[index] = self._batch.values[key] = target
+            target[:, step] = source
 
     def _replan(self, tensordict: TensorDictBase, values: dict[Key, Any], step: int) -> None:
         batch = self._batch

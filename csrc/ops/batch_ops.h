@@ -46,9 +46,9 @@ struct RowCopy {
   }
 };
 
-// batch[i][:, step] = values[i]. Returns false, having done nothing, unless each is a plain copy.
-inline bool store_step(Tensors values, Tensors batch, int64_t step) {
-  if (values.size() != batch.size() || values.empty() || batch[0].dim() < 2) return false;
+// batch[i][:, step] = values[i]. Fails, having done nothing, unless each is a plain copy.
+inline void store_step(Tensors values, Tensors batch, int64_t step) {
+  require(values.size() == batch.size() && !batch.empty() && batch[0].dim() >= 2, "no batch");
   const int64_t rows = batch[0].size(0);
   std::vector<RowCopy> copies;
   copies.reserve(values.size());
@@ -59,10 +59,9 @@ inline bool store_step(Tensors values, Tensors batch, int64_t step) {
     const bool fits = !shape.empty() && whole.size() == shape.size() + 1 && shape[0] == rows &&
                       whole[0] == rows && step >= 0 && step < whole[1] &&
                       shape.slice(1).equals(whole.slice(2));
-    if (!fits || !from.is_cpu() || !to.is_cpu() || from.scalar_type() != to.scalar_type() ||
-        !from.is_contiguous() || !to.is_contiguous() || rows == 0) {
-      return false;
-    }
+    require(fits && rows > 0 && from.is_cpu() && to.is_cpu() && from.is_contiguous() &&
+                to.is_contiguous() && from.scalar_type() == to.scalar_type(),
+            "a value does not fit the batch");
     const int64_t bytes = from.numel() / rows * from.element_size();
     copies.push_back({static_cast<const char*>(from.data_ptr()),
                       static_cast<char*>(to.data_ptr()) + step * bytes, bytes, whole[1] * bytes});
@@ -71,7 +70,6 @@ inline bool store_step(Tensors values, Tensors batch, int64_t step) {
   in_parallel(rows, (128 << 10) / row_bytes + 1, [&](int64_t begin, int64_t end) {
     for (const RowCopy& copy : copies) copy.run(begin, end);
   });
-  return true;
 }
 
 // Numbers trajectories as TorchRL's collector does: at each step, the rows that finished take the

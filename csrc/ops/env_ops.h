@@ -99,11 +99,11 @@ class Launch {
     }
   }
 
-  void write_to(Sink& sink, Range leaves, const Tensors& batch) {
+  void write_to(Sink& sink, Range leaves, const Tensors& batch, int64_t steps) {
     if (batch.empty()) return;
     require(std::ssize(batch) == leaves.size(), "the batch has the wrong number of tensors");
     sink.horizon = horizon(batch[0], leaves.begin);
-    require(call.first_step + call.steps <= sink.horizon, "the batch is too short");
+    require(steps <= sink.horizon, "the batch is too short");
     for (int l = leaves.begin; l < leaves.end; ++l) {
       sink.leaves[l] = leaf_data(batch[l - leaves.begin], l, sink.horizon);
     }
@@ -197,29 +197,61 @@ inline Tensors step(int64_t kernel, Tensor store, Tensor tables, std::optional<T
   return launch.run();
 }
 
-// Fills steps [first, first + steps) of a batch, and returns the view after them. `inputs` are the
-// actions or the actor's weights, by `source`. `root` and `next` may each be empty.
-inline Tensors rollout(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
-                       Tensor fault, int64_t source, Tensors inputs, std::optional<Tensor> mask,
-                       Tensors root, Tensors next, int64_t first, int64_t steps, int64_t resets) {
+// Sets up steps [first, first + steps) of a batch. `inputs` are the actions or the actor's weights,
+// by `source`. `root` and `next` may each be empty.
+inline void prepare_steps(Launch& launch, const Tensor& fault, int64_t source,
+                          const Tensors& inputs, const Tensors& root, const Tensors& next,
+                          int64_t first, int64_t steps, int64_t resets) {
   require(first >= 0 && steps >= 0 && first <= INT32_MAX && steps <= INT32_MAX, "bad step range");
   require(source >= 0 && source <= static_cast<int>(Source::kGreedyActor), "no such source");
-  Launch launch(kernel, store, tables);
   Call& call = launch.call;
   call.source = static_cast<Source>(source);
   call.first_step = first;
   call.steps = steps;
   call.resets = resets;
-  launch.use_pool(pool);
-  launch.use_mask(mask);
   launch.use_fault(fault);
   if (call.source == Source::kGiven) launch.use_actions(inputs);
   if (call.source > Source::kUniform) launch.use_weights(inputs);
-  launch.write_to(call.root, call.source == Source::kGiven ? launch.parts.view : launch.parts.root,
-                  root);
-  launch.write_to(call.next, launch.parts.next, next);
-  launch.write_to_new(call.last, launch.parts.view);
+  const Parts& parts = launch.parts;
+  launch.write_to(call.root, call.source == Source::kGiven ? parts.view : parts.root, root,
+                  first + steps);
+  launch.write_to(call.next, parts.next, next, first + steps);
+}
+
+// Returns the view after the steps.
+inline Tensors rollout(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
+                       Tensor fault, int64_t source, Tensors inputs, std::optional<Tensor> mask,
+                       Tensors root, Tensors next, int64_t first, int64_t steps, int64_t resets) {
+  Launch launch(kernel, store, tables);
+  launch.use_pool(pool);
+  launch.use_mask(mask);
+  prepare_steps(launch, fault, source, inputs, root, next, first, steps, resets);
+  launch.write_to_new(launch.call.last, launch.parts.view);
   return launch.run();
+}
+
+// The forms that `torch.compile` traces into, since it cannot take an op that both changes its
+// arguments and returns a list.
+inline void reset_into(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
+                       std::optional<Tensor> mask, Tensors view) {
+  Launch launch(kernel, store, tables);
+  launch.call.restart = true;
+  launch.use_pool(pool);
+  launch.use_mask(mask);
+  launch.write_to(launch.call.last, launch.parts.view, view, 1);
+  launch.run();
+}
+
+inline void rollout_into(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
+                         Tensor fault, int64_t source, Tensors inputs, std::optional<Tensor> mask,
+                         Tensors root, Tensors next, int64_t first, int64_t steps, int64_t resets,
+                         Tensors view) {
+  Launch launch(kernel, store, tables);
+  launch.use_pool(pool);
+  launch.use_mask(mask);
+  prepare_steps(launch, fault, source, inputs, root, next, first, steps, resets);
+  launch.write_to(launch.call.last, launch.parts.view, view, 1);
+  launch.run();
 }
 
 inline void check_fault(int64_t kernel, Tensor fault) {

@@ -18,8 +18,15 @@ STABLE_TORCH_LIBRARY(torchrl_warp, m) {
       "int source, Tensor[] inputs, Tensor? mask, Tensor(b!)[] root, Tensor(c!)[] next, int first, "
       "int steps, "
       "int resets) -> Tensor[]");
+  m.def(
+      "reset_into(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor? mask, "
+      "Tensor(b!)[] view) -> ()");
+  m.def(
+      "rollout_into(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, int "
+      "source, Tensor[] inputs, Tensor? mask, Tensor(b!)[] root, Tensor(c!)[] next, int first, int "
+      "steps, int resets, Tensor(d!)[] view) -> ()");
   m.def("check_fault(int kernel, Tensor fault) -> ()");
-  m.def("store_step(Tensor[] values, Tensor(a!)[] batch, int step) -> bool");
+  m.def("store_step(Tensor[] values, Tensor(a!)[] batch, int step) -> ()");
   m.def(
       "number_trajectories(Tensor done, Tensor(a!) ids, Tensor(b!) current, "
       "Tensor(c!) next_free) -> ()");
@@ -29,10 +36,20 @@ STABLE_TORCH_LIBRARY_IMPL(torchrl_warp, CompositeExplicitAutograd, m) {
   m.impl("load", TORCH_BOX(&tw::load));
   m.impl("observe", TORCH_BOX(&tw::observe));
   m.impl("sample", TORCH_BOX(&tw::sample));
-  m.impl("reset", TORCH_BOX(&tw::reset));
-  m.impl("step", TORCH_BOX(&tw::step));
-  m.impl("rollout", TORCH_BOX(&tw::rollout));
+  m.impl("reset_into", TORCH_BOX(&tw::reset_into));
+  m.impl("rollout_into", TORCH_BOX(&tw::rollout_into));
   m.impl("check_fault", TORCH_BOX(&tw::check_fault));
   m.impl("store_step", TORCH_BOX(&tw::store_step));
   m.impl("number_trajectories", TORCH_BOX(&tw::number_trajectories));
 }
+
+// Tracing takes another route through these: see torchrl_warp/tracing.py.
+template <class Library>
+static void add_eager_ops(Library& m) {
+  m.impl("reset", TORCH_BOX(&tw::reset));
+  m.impl("step", TORCH_BOX(&tw::step));
+  m.impl("rollout", TORCH_BOX(&tw::rollout));
+}
+
+STABLE_TORCH_LIBRARY_IMPL(torchrl_warp, CPU, m) { add_eager_ops(m); }
+STABLE_TORCH_LIBRARY_IMPL(torchrl_warp, CUDA, m) { add_eager_ops(m); }

@@ -199,3 +199,13 @@ def test_only_a_policy_that_needs_transforms_is_told_to_add_them():
         collector(Counting())
     batch = next(iter(collector(Counting(), auto_register_policy_transforms=True)))
     assert torch.equal(batch["memory"].long(), batch["step_count"])
+
+
+def test_a_policy_may_change_dtypes_between_steps(make):
+    def drifting(env, tensordict):
+        is_first = tensordict["step_count"].sum() == 0
+        tensordict["score"] = tensordict["step_count"] * (1 if is_first else 0.5)
+
+    env, twin = make(episode_stats=True), make(episode_stats=True)
+    policy = policy_with(drifting, env)
+    assert_same(env.rollout(3, policy, **NONSTOP), stock_rollout(twin, 3, policy, **NONSTOP))
