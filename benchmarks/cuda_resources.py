@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torchrl_warp as tw
-from torchrl_warp import codegen, toolchain
+from torchrl_warp import actor_kernel, codegen, toolchain
 from torchrl_warp.cache import BuildError
 from torchrl_warp.layout import Layout
 
@@ -101,7 +101,11 @@ def _sources(names: Sequence[str]) -> Iterator[tuple[str, str]]:
     cases = [(name, {}) for name in names] + [case for case in LARGER if case[0] in names]
     for name, config in cases:
         label = ", ".join([name, *(f"{key}={value}" for key, value in config.items())])
-        yield label, cuda_source(tw.make(name, device="cpu", **config))
+        env = tw.make(name, device="cpu", **config)
+        yield label, cuda_source(env)
+        if not config:
+            actor = actor_kernel.generate(tw.MLPActor(env).architecture, env.engine.layout)
+            yield f"{label} with MLPActor", cuda_source(env, *actor)
 
 
 def main() -> None:

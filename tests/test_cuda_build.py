@@ -1,7 +1,7 @@
 """Everything that a GPU would run compiles and links. No GPU is needed."""
 
 import pytest
-from cuda_emulation import assert_compiles
+from cuda_emulation import assert_compiles, with_actor
 from cuda_emulation.probes import Ballot, Tape
 
 import torchrl_warp as tw
@@ -18,8 +18,18 @@ def test_built_in_compiles_without_local_memory(name):
     assert_in_registers(assert_compiles(tw.make(name, device="cpu")))
 
 
-def test_masks_and_shared_counters_compile():
-    assert_compiles(Ballot(device="cpu", episode_stats=True))
+def test_actor_compiles_without_local_memory():
+    assert_in_registers(assert_compiles(*with_actor(tw.make("Pendulum", device="cpu"))[:3]))
+
+
+def test_actor_with_masks_and_shared_counters_compiles():
+    assert_compiles(*with_actor(Ballot(device="cpu", episode_stats=True))[:3])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", tw.registered())
+def test_built_in_compiles_with_actor(name):
+    assert_compiles(*with_actor(tw.make(name, device="cpu"))[:3])
 
 
 @pytest.mark.slow

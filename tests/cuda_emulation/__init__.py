@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 import torch
 
+import torchrl_warp as tw
 from benchmarks.cuda_resources import ARCHITECTURES, Geometry, compile_kernel, cuda_source
-from torchrl_warp import cache, codegen, toolchain
+from torchrl_warp import actor_kernel, cache, codegen, toolchain
 from torchrl_warp.store import Store, pack_pool
 
 HERE = Path(__file__).parent
@@ -35,6 +36,16 @@ _INEXACT = re.compile(r"\S*\.(?:approx|ftz|full)\b\S*|\b(?:add|sub|mul|mad)\.f(?
 def require_nvcc():
     if toolchain.find_nvcc() is None:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs nvcc")
+
+
+def with_actor(env, **options):
+    """The arguments of `assert_matches_cpu` for `env` under an `MLPActor` with random weights."""
+    layout, code = actor_kernel.generate(
+        tw.MLPActor(env, **options).architecture, env.engine.layout
+    )
+    generator = torch.Generator().manual_seed(0)
+    weights = [0.3 * torch.randn(size, generator=generator) for size in code.weight_sizes]
+    return env, layout, code, weights
 
 
 def assert_compiles(env, layout=None, actor=None):

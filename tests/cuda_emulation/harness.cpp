@@ -42,7 +42,7 @@ constexpr Scenario kScenarios[] = {
     {.name = "given rollout with a pool", .first_step = 1, .steps = 3, .resets = 3, .pool = true, .records_root = true},
     {.name = "rollout with no batch", .steps = 2, .source = Source::kUniform, .records_next = false},
     {.name = "step with auto-reset", .steps = 1, .resets = 1},
-    {.name = "sampled actor", .steps = 3, .resets = 3, .source = Source::kSampledActor, .records_root = true},
+    {.name = "sampled actor", .steps = 9, .resets = 8, .source = Source::kSampledActor, .records_root = true},
     {.name = "greedy actor", .steps = 1, .resets = 1, .source = Source::kGreedyActor, .records_root = true},
 };
 // clang-format on
@@ -213,7 +213,9 @@ int main(int count, char** arguments) {
   }
   Buffer store = read_file("store");
   for (const Scenario& scenario : kScenarios) {
-    if (scenario.source > Source::kUniform && !cpu.weight_count) continue;
+    // An actor's kernel is only ever asked to run the actor, but its rows need a start.
+    const bool needs_actor = scenario.source > Source::kUniform;
+    if (needs_actor != (cpu.weight_count > 0) && &scenario != kScenarios) continue;
     fprintf(stderr, "%s\n", scenario.name);
     store = check(cpu, cuda, scenario, inputs, store);
   }
