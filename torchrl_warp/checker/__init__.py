@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from torchrl_warp import checks, registry
-from torchrl_warp.checker import against_reference, trace
+from torchrl_warp.checker import against_reference, determinism, postprocs, routes, trace
 from torchrl_warp.checker.compare import Tolerance
 from torchrl_warp.checker.report import Report, ScenarioReport
 from torchrl_warp.checker.scenario import Config, Scenario, default_configs
@@ -50,11 +50,11 @@ def check_consistency(
     env_class = registry.lookup(env)
     num_envs = checks.integer("num_envs", num_envs, 1)
     num_episodes = checks.integer("num_episodes", num_episodes, 1)
-    seed = secrets.randbits(31) if seed is None else checks.integer("seed", seed, -(2**63), 2**64)
+    seed = secrets.randbits(31) if seed is None else checks.seed(seed)
     tolerance = Tolerance(_checked_tolerance("rtol", rtol), _checked_tolerance("atol", atol))
     places = _checked_devices(devices)
     if configs is None:
-        configs = default_configs(env_class, num_envs, seed % 2**64)
+        configs = default_configs(env_class, num_envs, seed)
 
     reports, skipped = {}, {}
     for name, config in _checked_configs(configs).items():
@@ -70,7 +70,7 @@ def check_consistency(
         skipped[_DEVICES] = "`devices` has one kind" if has_gpu else "there is no GPU"
     if not any(report.terminated for report in reports.values()):
         skipped["termination"] = "no episode terminated"
-    every = (_REFERENCE, _BOOKS, _DEVICES)
+    every = (_REFERENCE, _BOOKS, _DEVICES, "determinism", "routes", "states and masks", "postprocs")
     compared = tuple(check for check in every if check not in skipped)
     return Report(env_class.__name__, seed, reports, compared, skipped)
 
@@ -84,11 +84,15 @@ def _check_scenario(scenario: Scenario, devices: list[torch.device]) -> Scenario
         errors.append(against_reference.check_first_reset(judge))
         env = scenario.make(device)
         run = trace.repeat(env, first) if first else trace.explore(env, scenario.num_episodes)
-        _, error = against_reference.check_steps(judge.of(check, run), run)
+        expected, error = against_reference.check_steps(judge.of(check, run), run)
         errors.append(error)
         if first:
             judge.of(_DEVICES, run).require_equal(run.with_states(), first.with_states())
         first = first or run
+        determinism.check_determinism(judge, run)
+        collected = routes.check_routes(judge, run)
+        determinism.check_restoring(judge, run)
+        postprocs.check_postprocs(judge, collected, expected)
 
     assert first is not None
     ends = (int(first.frames["next", flag].sum()) for flag in ("done", "terminated", "truncated"))

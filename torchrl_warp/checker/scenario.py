@@ -48,12 +48,13 @@ def _plain(value: Any) -> Any:
 
 
 def default_configs(env_class: type[Env], num_envs: int, seed: int) -> dict[str, Config]:
-    """The defaults, then short episodes with other parameters in each row, then a reset pool."""
+    """The defaults, other parameters in each row, a reset pool, and the reference's own."""
     random = np.random.default_rng(seed)
     varied = {}
-    # Defaults such as a mass of 1 would hide a parameter that is misplaced or ignored.
+    # A default mass of 1, or cost of 0, would hide a parameter that is misplaced or ignored.
     for name, parameter in env_class.declared_parameters().items():
-        values = (parameter.default * random.uniform(0.8, 1.25, num_envs)).tolist()
+        typical = parameter.default or (-0.1 if parameter.high == 0 else 0.1)
+        values = (typical * random.uniform(0.8, 1.25, num_envs)).tolist()
         rounded = [float(f"{value:.3g}") for value in values]
         varied[name] = np.clip(rounded, parameter.low, parameter.high).tolist()
     length = env_class.default_episode_length
@@ -61,4 +62,5 @@ def default_configs(env_class: type[Env], num_envs: int, seed: int) -> dict[str,
         "default": {},
         "varied parameters": {"episode_length": min(length, 30), **varied},
         "reset pool": {"episode_length": min(length, 10), "reset_pool_size": 5},
+        **getattr(env_class.reference, "scenarios", {}),
     }

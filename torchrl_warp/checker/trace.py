@@ -43,6 +43,11 @@ def with_states(
     return result.set("next", frames["next"].copy().set("state", after))
 
 
+def first_ending(frames: TensorDictBase) -> int:
+    """The first step at which an episode ends."""
+    return int(frames["next", "done"].any(0).flatten().int().argmax())
+
+
 def stack(steps: list[TensorDictBase]) -> TensorDictBase:
     return torch.stack(steps, 1).contiguous().cpu()
 

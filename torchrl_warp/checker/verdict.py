@@ -35,15 +35,19 @@ class ConsistencyError(AssertionError):
 
 @dataclass(frozen=True)
 class Judge:
-    """Passes or fails one check. With a `trace`, the steps compared are the steps of that."""
+    """Passes or fails one check. The steps compared are those of `trace` from `first_step` on."""
 
     scenario: Scenario
     env: Env
     check: str
     trace: Trace | None = None
+    first_step: int = 0
 
-    def of(self, check: str, trace: Trace | None = None) -> "Judge":
-        return replace(self, check=check, trace=trace)
+    def of(self, check: str, trace: Trace | None = None, first_step: int = 0) -> "Judge":
+        return replace(self, check=check, trace=trace, first_step=first_step)
+
+    def new_env(self, seed: int | None = None) -> Env:
+        return self.scenario.make(self.env.device, seed)
 
     def require_equal(
         self, actual: TensorDictBase, expected: TensorDictBase, tolerance: Tolerance | None = None
@@ -54,7 +58,7 @@ class Judge:
             what = f"key {_shown(key)!r}" if key else "the TensorDict"
             self.fail(f"{what} {problem}", key=_shown(key))
         if difference := compare.first_difference(actual, expected, tolerance):
-            self._fail_at(difference, tolerance)
+            self._fail_at(replace(difference, step=self.first_step + difference.step), tolerance)
 
     def fail(self, problem: str, **details: Any) -> NoReturn:
         scenario = self.scenario
