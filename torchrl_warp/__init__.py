@@ -2,6 +2,7 @@
 
 from torchrl_warp import patches  # noqa: F401 (installs them)
 from torchrl_warp.actor import MLPActor
+from torchrl_warp.adapters import make_gymnasium, make_pettingzoo
 from torchrl_warp.animation import animate
 from torchrl_warp.cache import BuildError
 from torchrl_warp.canvas import Canvas, Scene
@@ -35,6 +36,8 @@ __all__ = [
     "check_consistency",
     "expand_flags",
     "make",
+    "make_gymnasium",
+    "make_pettingzoo",
     "register",
     "registered",
     "split_trajectories",

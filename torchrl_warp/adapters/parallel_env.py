@@ -1,0 +1,129 @@
+"""One game of a multi-agent environment as a PettingZoo `ParallelEnv`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pettingzoo
+from gymnasium import Space
+
+from torchrl_warp import checks
+from torchrl_warp.adapters.arrays import ArrayEnv, Arrays
+from torchrl_warp.adapters.spaces import Observations, action_space
+from torchrl_warp.declaration import observation_fields
+from torchrl_warp.env import Env
+
+ByAgent = dict[str, Any]
+
+
+class ParallelEnv(pettingzoo.ParallelEnv):
+    """`torchrl_env` is the environment behind it, for its parameters and state.
+
+    An agent whose "alive" turns false is terminated, and is out for the rest of the episode.
+    """
+
+    def __init__(self, env: Env, render_mode: str | None) -> None:
+        declaration, name = env.engine.layout.declaration, type(env).__name__
+        if not declaration.groups:
+            raise ValueError(f"{name} has a single agent: use tw.make_gymnasium")
+        if env.num_envs != 1:
+            raise ValueError(
+                f"a ParallelEnv is one game, so num_envs must be 1, got {env.num_envs}"
+            )
+        self.torchrl_env, self.render_mode = env, render_mode
+        self._arrays = ArrayEnv(env, render_mode)
+        self.metadata = {**self._arrays.metadata, "name": name}
+        self._places: dict[str, tuple[str, int]] = {}
+        self._observations: dict[str, Observations] = {}
+        self.observation_spaces, self.action_spaces = {}, {}
+        for team, agents in env.group_map.items():
+            group = declaration.groups[team]
+            fields = observation_fields(group.observation, group.action)
+            fields.pop(("alive",), None)
+            self._observations[team] = Observations(fields, (team,), group.action)
+            for index, agent in enumerate(agents):
+                self._places[agent] = team, index
+                self.observation_spaces[agent] = self._observations[team].space()
+                self.action_spaces[agent] = action_space(group.action)
+        self.possible_agents, self.agents = list(self._places), []
+        self._whole_game = Observations(observation_fields(declaration.observation, None))
+        if declaration.observation:
+            self.state_space = self._whole_game.space()
+        self._seen: Arrays = {}
+
+    def observation_space(self, agent: str) -> Space:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Space:
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        if seed is not None:
+            self.torchrl_env.set_seed(checks.seed(seed))
+        self._seen = self._arrays.reset()
+        self.agents = [agent for agent in self.possible_agents if self._is_alive(agent)]
+        return {agent: self._observe(agent) for agent in self.agents}, self._infos()
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:  # type: ignore[override]
+        """Takes an action from every agent in `agents`. Those of the others are ignored."""
+        self._require_reset()
+        checks.known(self.metadata["name"], "agent", actions, self.possible_agents)
+        agents = self.agents
+        if not agents:
+            return {}, {}, {}, {}, {}
+        seen = self._seen = self._arrays.step(self._by_group(actions))
+        over, out_of_time = seen["terminated",].item(), seen["truncated",].item()
+        observations = {agent: self._observe(agent) for agent in agents}
+        rewards = {agent: self._own(agent, "reward") for agent in agents}
+        terminated = {agent: over or not self._is_alive(agent) for agent in agents}
+        infos = self._infos()
+        self.agents = [agent for agent in agents if not (terminated[agent] or out_of_time)]
+        return observations, rewards, terminated, dict.fromkeys(agents, out_of_time), infos
+
+    def state(self) -> Any:
+        """The observation of the whole game, if the environment declares one."""
+        if not hasattr(self, "state_space"):
+            return super().state()
+        self._require_reset()
+        return self._whole_game.read(self._seen, 0)
+
+    def render(self) -> np.ndarray | None:
+        return self.torchrl_env.render(tile=False)[0] if self.render_mode else None
+
+    def close(self) -> None:
+        self.torchrl_env.close(raise_if_closed=False)
+
+    def _require_reset(self) -> None:
+        if not self._seen:
+            raise RuntimeError("call reset() first")
+
+    def _by_group(self, actions: Mapping[str, Any]) -> list[np.ndarray]:
+        # As floats, so that the environment refuses a fraction where a choice belongs.
+        leaves = self.torchrl_env.engine.layout.actions
+        joined = {leaf.key[0]: np.zeros((1, *leaf.shape)) for leaf in leaves}
+        for agent in self.agents:
+            if actions.get(agent) is None:
+                raise ValueError(f"the action of {agent} is missing")
+            team, index = self._places[agent]
+            action = checks.tensor(f"the action of {agent}", actions[agent])
+            shape = joined[team].shape[2:]
+            if action.squeeze().shape != np.empty(shape).squeeze().shape:
+                got = tuple(action.shape)
+                raise ValueError(f"the action of {agent} must have shape {shape}, got {got}")
+            joined[team][0, index] = action.reshape(shape).double().numpy(force=True)
+        return list(joined.values())
+
+    def _observe(self, agent: str) -> Any:
+        team, index = self._places[agent]
+        return self._observations[team].read(self._seen, 0, index)
+
+    def _own(self, agent: str, name: str) -> Any:
+        team, index = self._places[agent]
+        return self._seen[team, name][0, index].item()
+
+    def _is_alive(self, agent: str) -> bool:
+        team, _ = self._places[agent]
+        return (team, "alive") not in self._seen or bool(self._own(agent, "alive"))
+
+    def _infos(self) -> ByAgent:
+        return {agent: {} for agent in self.agents}

@@ -1,0 +1,70 @@
+"""Gymnasium's spaces for a declaration, and observations in their form."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from torchrl_warp.adapters.arrays import Arrays
+from torchrl_warp.declaration import Action, Continuous, Discrete, Field, Key
+
+_MASK = ("action_mask",)
+
+
+def action_space(action: Action) -> spaces.Space:
+    if isinstance(action, Continuous):
+        return spaces.Box(*np.array([action.low, action.high], np.float32))
+    sizes = action.sizes
+    return spaces.Discrete(sizes[0]) if len(sizes) == 1 else spaces.MultiDiscrete(sizes)
+
+
+class Observations:
+    """A lone "observation" is an array. Anything more is a dict, nested as the keys are.
+
+    An action mask has the form that `action_space.sample(mask=...)` takes.
+    """
+
+    def __init__(
+        self, fields: Mapping[Key, Field], prefix: Key = (), action: Action | None = None
+    ) -> None:
+        self._fields, self._prefix = fields, prefix
+        self._choices = action.sizes if isinstance(action, Discrete) and action.masked else ()
+        self._is_lone = list(fields) == [("observation",)]
+
+    def space(self) -> spaces.Space:
+        """A new one, as each has a random generator of its own."""
+        boxes: dict[Key, Any] = {key: _box(field) for key, field in self._fields.items()}
+        if self._choices:
+            masks = [spaces.Box(0, 1, (size,), np.int8) for size in self._choices]
+            boxes[_MASK] = masks[0] if len(masks) == 1 else spaces.Tuple(masks)
+        return boxes["observation",] if self._is_lone else _nested(boxes, spaces.Dict)
+
+    def read(self, arrays: Arrays, *index: int) -> Any:
+        """The observation of the row or agent at `index`, or of all."""
+        values: dict[Key, Any] = {
+            key: arrays[self._prefix + key][*index, ...] for key in self._fields
+        }
+        if self._choices:
+            ends = list(itertools.accumulate(self._choices))
+            masks = np.split(values[_MASK].view(np.int8), ends[:-1], axis=-1)
+            values[_MASK] = masks[0] if len(masks) == 1 else tuple(masks)
+        return values["observation",] if self._is_lone else _nested(values, dict)
+
+
+def _box(field: Field) -> spaces.Box:
+    if field.dtype is bool:
+        return spaces.Box(0, 1, field.shape, np.bool_)
+    limit, dtype = (np.inf, np.float32) if field.dtype is float else (2**31, np.int64)
+    low, high = (-limit if field.low is None else field.low), field.high
+    return spaces.Box(low, limit if high is None else high, field.shape, dtype)
+
+
+def _nested(values: Mapping[Key, Any], kind: Callable[[dict[str, Any]], Any]) -> Any:
+    if () in values:
+        return values[()]
+    below: dict[str, dict[Key, Any]] = {}
+    for key, value in values.items():
+        below.setdefault(key[0], {})[key[1:]] = value
+    return kind({name: _nested(held, kind) for name, held in below.items()})

@@ -1,0 +1,95 @@
+"""A single-agent environment as a Gymnasium `VectorEnv`."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import vector
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from torchrl_warp import checks, inputs
+from torchrl_warp.adapters.arrays import ArrayEnv, Arrays
+from torchrl_warp.adapters.spaces import Observations, action_space
+from torchrl_warp.declaration import observation_fields
+from torchrl_warp.env import Env
+
+
+class VectorEnv(vector.VectorEnv):
+    """`torchrl_env` is the environment behind it, for its parameters and state."""
+
+    def __init__(self, env: Env, autoreset_mode: Any, render_mode: str | None) -> None:
+        declaration = env.engine.layout.declaration
+        if (action := declaration.action) is None:
+            raise ValueError(f"{type(env).__name__} has several agents: use tw.make_pettingzoo")
+        self.torchrl_env, self.num_envs, self.render_mode = env, env.num_envs, render_mode
+        self.autoreset_mode = _checked_mode(autoreset_mode)
+        self._arrays = ArrayEnv(env, render_mode)
+        self.metadata = {**self._arrays.metadata, "autoreset_mode": self.autoreset_mode}
+        fields = observation_fields(declaration.observation, action)
+        self._observations = Observations(fields, action=action)
+        self.single_observation_space = self._observations.space()
+        self.single_action_space = action_space(action)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._finished = np.zeros(self.num_envs, bool)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Restarts all rows, or those of `options["reset_mask"]`."""
+        options = options or {}
+        checks.known("reset", "option", options, ["reset_mask"])
+        rows = inputs.mask(
+            "reset_mask", options.get("reset_mask"), self.num_envs, torch.device("cpu")
+        )
+        if seed is not None:
+            if rows is not None and not rows.all():
+                raise ValueError("a seed applies to all rows, so it cannot go with a reset_mask")
+            self.torchrl_env.set_seed(seed := checks.seed(seed))
+        super().reset(seed=seed)
+        view = self._arrays.reset(None if rows is None else rows.numpy())
+        self._finished = view["done",][:, 0]
+        return self._observations.read(view), {}
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        playing, info = None, {}
+        if self.autoreset_mode is AutoresetMode.NEXT_STEP and self._finished.any():
+            # These rows sit the step out, and so show their first observation and no reward.
+            self._arrays.reset(self._finished)
+            playing = ~self._finished
+        seen = after = self._arrays.step([actions], playing)
+        self._finished = after["done",][:, 0]
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and self._finished.any():
+            seen, info = self._arrays.reset(self._finished), self._final_info(after)
+        reward, terminated, truncated = after["reward",], after["terminated",], after["truncated",]
+        return self._observations.read(seen), reward[:, 0], terminated[:, 0], truncated[:, 0], info
+
+    def _final_info(self, after: Arrays) -> dict[str, Any]:
+        final, ended = np.full(self.num_envs, None), self._finished
+        for row in np.flatnonzero(ended).tolist():
+            final[row] = self._observations.read(after, row)
+        return {
+            "final_obs": final,
+            "_final_obs": ended.copy(),
+            "final_info": {},
+            "_final_info": ended,
+        }
+
+    def render(self) -> tuple[np.ndarray, ...] | None:
+        return tuple(self.torchrl_env.render(tile=False)) if self.render_mode else None
+
+    def close_extras(self, **options: Any) -> None:
+        self.torchrl_env.close(raise_if_closed=False)
+
+
+def _checked_mode(mode: Any) -> AutoresetMode:
+    """Takes a member, or its name or value in any case."""
+    for known in AutoresetMode:
+        if (
+            mode is known
+            or str(mode).replace("_", "").replace("-", "").lower() == known.value.lower()
+        ):
+            return known
+    values = [known.value for known in AutoresetMode]
+    raise ValueError(f"autoreset_mode must be an AutoresetMode or one of {values}, got {mode!r}")
