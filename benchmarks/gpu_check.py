@@ -29,6 +29,7 @@ PYTEST = (PYTHON, "-m", "pytest", "-q", "--tb=short", "--disable-warnings")
 CHECKS_SHARE = 0.65  # of the time; benchmarks come after them, and have the GPU to themselves
 
 _THOUSAND_AGENTS = {"num_taggers": 999, "grid_length": 100, "use_full_observation": False}
+_TEN_NEAREST = {"use_full_observation": False, "num_other_agents_observed": 10}
 CASES = [
     Case("CartPole", 2**20),
     Case("CartPole", 4096, policy="mlp"),
@@ -36,7 +37,7 @@ CASES = [
     Case("TagGridWorld", 2000, _THOUSAND_AGENTS),
     Case("TagGridWorld", 65_536, {"num_taggers": 4}),
     Case("TagGridWorld", 2000, {"num_taggers": 100}),
-    Case("TagContinuous", 2000, {"num_taggers": 10, "num_runners": 100}),
+    Case("TagContinuous", 2000, {"num_taggers": 10, "num_runners": 100, **_TEN_NEAREST}),
     Case("CartPole", 4096, policy="torch"),
 ]
 
@@ -74,12 +75,12 @@ def sanitizer(tool: str) -> Step:
 def checks(device: str) -> list[Step]:
     """The longest come first."""
     gpu_less = ("--ignore=tests/test_cuda_build.py", "--ignore=tests/test_cuda_emulation.py")
-    checker = (PYTHON, "-m", "torchrl_warp", "check", "--device", device)
+    checker = (PYTHON, "-m", "torchrl_warp", "check")
     return [
         Step("CUDA tests", [*PYTEST, "-n", "8", "-k", "cuda", *gpu_less], {"OMP_NUM_THREADS": "2"}),
         *map(sanitizer, ["racecheck", "memcheck", "synccheck"]),
         *(
-            Step(f"check {name}", [*checker, name])
+            Step(f"check {name}", [*checker, name, "--devices", *sorted({"cpu", device})])
             for name in [*tw.registered(), *example_environments()]
         ),
     ]

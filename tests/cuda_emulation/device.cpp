@@ -2,6 +2,7 @@
 // that CUDA leaves unordered, even if this run's schedule does no harm.
 #include <linux/futex.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -48,7 +49,8 @@ class Barrier {
 class Pool {
  public:
   explicit Pool(int size) : size_(size), awake_(size + 1) {
-    // On one core barriers are cheaper, and hundreds of threads leave the other cores alone.
+    // On one core barriers are cheaper. Hundreds of threads must also not starve other programs.
+    setpriority(PRIO_PROCESS, 0, 19);
     cpu_set_t cores = {};
     CPU_SET(sched_getcpu(), &cores);
     sched_setaffinity(0, sizeof cores, &cores);
@@ -107,9 +109,11 @@ cudaError_t launch(void (*body)(const void*), const void* context, dim3 grid, di
     return cudaErrorInvalidConfiguration;
   }
   if (std::cmp_greater(shared_bytes, allowed_shared_bytes)) return cudaErrorInvalidValue;
-  static Pool& pool = *new Pool(kResidentBlocks * size.x);
-  for (unsigned first = 0; first < grid.x; first += kResidentBlocks) {
-    std::vector<Block> blocks(std::min(kResidentBlocks, grid.x - first));
+  // The thread sanitizer slows to a crawl past 256 threads.
+  const unsigned at_once = size.x <= 128 ? kResidentBlocks : 1;
+  static Pool& pool = *new Pool(at_once * size.x);
+  for (unsigned first = 0; first < grid.x; first += at_once) {
+    std::vector<Block> blocks(std::min(at_once, grid.x - first));
     for (Block& resident : blocks) {
       resident.shared = Buffer(shared_bytes);
       resident.awake = size.x;
