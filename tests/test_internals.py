@@ -191,6 +191,14 @@ def test_the_pool_of_trajectory_ids():
     assert held.next_trajectory_id == 3
 
 
+@pytest.mark.filterwarnings("ignore:split_trajs=True")
+def test_split_trajs_takes_our_split(monkeypatch):
+    monkeypatch.delattr("torchrl.collectors._single.split_trajectories")
+    held = collector(split_trajs=True)
+    assert next(iter(held)).batch_size == (6, 3)
+    assert held.split_trajs
+
+
 def test_unsent_trajectories():
     held = collector(trajs_per_batch=2, traj_format="cat")
     assert held.unsent_trajectories == ({}, [])

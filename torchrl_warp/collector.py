@@ -15,6 +15,7 @@ from torchrl_warp.env import Env
 from torchrl_warp.internals import Policy, base_of
 from torchrl_warp.resumable import IDS, ResumableCollector
 from torchrl_warp.rollout import plan_for
+from torchrl_warp.split import split_trajectories
 from torchrl_warp.tree import flatten
 
 
@@ -81,8 +82,13 @@ class Collector(ResumableCollector):
 
     def iterator(self) -> Iterator[TensorDictBase]:
         if self.return_same_td or self.writes_to_buffer:
+            if isinstance(env := base_of(self.env), Env):
+                env.engine.check()  # TorchRL may enter a side stream without waiting for this one
             return super().iterator()
         return self.batches(self._own_batch)
+
+    def split(self, batch: TensorDictBase) -> TensorDictBase:
+        return split_trajectories(batch, prefix="collector")
 
     def _own_batch(self) -> TensorDictBase:
         batch = self.rollout()

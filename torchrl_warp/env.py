@@ -285,6 +285,8 @@ class Env(EnvHooks):
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         super().close(raise_if_closed=raise_if_closed)
+        if self.device.type == "cuda":  # the last chance to hear of a bad action, on any stream
+            torch.cuda.synchronize(self.device)
         self.engine.check()
 
     # Stepping

@@ -87,6 +87,7 @@ class CollectorHooks(Collector):
 
     _final_rollout: TensorDictBase
     _template_is_full = False
+    split_trajs: bool
 
     @property
     def carried(self) -> TensorDictBase:
@@ -180,6 +181,18 @@ class CollectorHooks(Collector):
     def finish(self, batch: TensorDictBase) -> TensorDictBase:
         self._record_stepped_frames(batch.numel())
         return self._maybe_set_truncated(batch)
+
+    def split(self, batch: TensorDictBase) -> TensorDictBase:
+        raise NotImplementedError
+
+    def _postproc(self, batch: TensorDictBase) -> TensorDictBase:
+        if not self.split_trajs:
+            return super()._postproc(batch)
+        self.split_trajs = False  # TorchRL's own split takes quadratic time
+        try:
+            return super()._postproc(self.split(batch))
+        finally:
+            self.split_trajs = True
 
     def batches(self, collect: Callable[[], TensorDictBase]) -> Iterator[TensorDictBase]:
         """The stock loop, without its copy of each batch."""
