@@ -25,7 +25,7 @@ def _action_spec(leaf: Leaf, action: Action, rows: int, device: torch.device) ->
         return Bounded(low.expand(rows, *leaf.shape), high.expand(rows, *leaf.shape), **common)
     if len(action.sizes) == 1:
         return Categorical(action.sizes[0], **common)
-    return MultiCategorical(action.sizes, **common)
+    return MultiCategorical(torch.tensor(action.sizes, device=device), **common)
 
 
 def _composite(
