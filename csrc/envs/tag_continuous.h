@@ -121,14 +121,20 @@ struct Rules : tw::Row {
   TW_FN void observe_neighbours(float time) {
     neighbours.find({state.x, state.y, present, params.grid_length});
     tw::each(kAgents, [&](int i) {
+      float* seen = observation[i];
+      if (!present[i]) {
+        for (int k = 0; k <= kFeatures * kSlots; ++k) seen[k] = 0;
+        return;
+      }
+      float own[kFeatures] = {};
+      for (int f = 0; f < kMotionFeatures; ++f) own[f] = features[f][i];
       for (int m = 0; m < kSlots; ++m) {
-        const int j = present[i] ? neighbours.of[i][m] : tw::kNobody;
+        const int j = neighbours.of[i][m];
         for (int f = 0; f < kFeatures; ++f) {
-          const float own = f < kMotionFeatures ? features[f][i] : 0;
-          observation[i][f * kSlots + m] = j == tw::kNobody ? 0 : features[f][j] - own;
+          seen[f * kSlots + m] = j == tw::kNobody ? 0 : features[f][j] - own[f];
         }
       }
-      observation[i][kFeatures * kSlots] = present[i] ? time : 0;
+      seen[kFeatures * kSlots] = time;
     });
   }
 
