@@ -18,6 +18,7 @@ from torchrl_warp.batch import Plan
 from torchrl_warp.declaration import Discrete, Key
 from torchrl_warp.engine import Source
 from torchrl_warp.env import Env
+from torchrl_warp.graphs import has_global_hooks, is_hooked
 
 
 class Network(nn.Module):
@@ -127,10 +128,8 @@ class MLPActor(Sequential):
         pending: list[nn.Module] = [self]
         while pending:
             module = pending.pop()
-            own = vars(module)
-            pending += reversed(own["_modules"].values())
-            hooked = own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own
-            traits += [type(module), bool(hooked)]
+            pending += reversed(vars(module)["_modules"].values())  # faster than `modules()`
+            traits += [type(module), is_hooked(module)]
             if type(module) is nn.Linear:
                 weights += [module.weight, module.bias]
             elif type(module) is TensorDictModule:
@@ -154,10 +153,10 @@ class MLPActor(Sequential):
         return Source.GREEDY_ACTOR if greedy else None
 
     def _reason(self, env: Env, traits: list[Any], weights: list[torch.Tensor]) -> str | None:
-        hooks, device = nn.modules.module, env.device
+        device = env.device
         if type(self).forward is not MLPActor.forward or traits != self._as_built:
             return "the actor has been hooked or altered"
-        if hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
+        if has_global_hooks():
             return "there are global forward hooks"
         if torch.is_autocast_enabled(device.type):
             return "autocast is on"

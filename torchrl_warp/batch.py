@@ -78,7 +78,7 @@ class Batch:
         self.values: dict[Key, Any] = {}
         self._layout, self._rows, self._device = env.engine.layout, env.num_envs, env.device
         self.dims = dict(self._layout.group_dims)
-        self._template = template
+        self.template = template
         self._reused = reused or {}
         nbytes = env.num_envs * steps * self._layout.step_bytes
         memory.require(f"a batch of {env.num_envs:,} x {steps:,} steps", nbytes, env.device)
@@ -130,10 +130,10 @@ class Batch:
 
     def wants(self, key: Key) -> bool:
         """Whether the root's entry is recorded. A collector fills in its own afterwards."""
-        return key[0] != "collector" and (self._template is None or key in self._template.values)
+        return key[0] != "collector" and (self.template is None or key in self.template.values)
 
     def to_tensordict(self, device: torch.device | None) -> TensorDict:
-        if (template := self._template) is None:
+        if (template := self.template) is None:
             tree = Tree(self.values, self.dims, (self.env.num_envs, self.steps), timed=True)
             return tree.build(list(self.values.values()), device)
         for key, like in template.values.items():
