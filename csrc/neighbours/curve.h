@@ -1,7 +1,7 @@
 // Sorts points along a Hilbert curve, so that those close in the order are close in the plane.
 #pragma once
 
-#include "engine/math.h"
+#include "neighbours/shortlist.h"
 
 namespace tw {
 
