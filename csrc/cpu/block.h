@@ -38,6 +38,8 @@ TW_FN void block_teams(int count, F f) {
 
 template <int kCount, class F>
 TW_FN void each_lane(F f) {
+  // Clang would carry values over from the previous pass, and then not vectorise this one.
+  if constexpr (kCount > 1) asm volatile("" ::: "memory");
   loop(0, kCount, f);
 }
 

@@ -157,8 +157,15 @@ class LaneTile {
   template <int kLeaf>
   TW_FN void write(const Lanes* source, int steps, const Sink& sink, int64_t time) {
     constexpr int kSize = kLeaves[kLeaf].size();
-    transpose(source, steps * kSize, leaf_data<kLeaf>(sink, first_, time), size_,
-              sink.horizon * kSize);
+    auto* out = leaf_data<kLeaf>(sink, first_, time);
+    if (kSize > 4 || sink.horizon > 1) {
+      return transpose(source, steps * kSize, out, size_, sink.horizon * kSize);
+    }
+    // A single step of a narrow leaf is one dense run, of a shape that the compiler knows.
+    block_each(size_, [=](int r) TW_INLINE {
+      using T = Element<kLeaves[kLeaf].type>;
+      for (int e = 0; e < kSize; ++e) out[r * kSize + e] = from_word<T>(source[e][r]);
+    });
   }
 
   alignas(64) Lanes words_[kRowWords];

@@ -1,0 +1,72 @@
+"""What `tw.Collector` adds to a torch policy that it has to call at every step."""
+
+import argparse
+import statistics
+from collections.abc import Callable
+
+import torch
+from tensordict.nn import TensorDictModule
+
+import torchrl_warp as tw
+from benchmarks import routes
+from benchmarks.timing import Job, seconds_per_call
+from torchrl_warp.engine import resolve_device
+
+STEPS = 100
+ROUNDS = 5  # the jobs take turns, so that a change in the machine's load falls on all
+
+POLICIES: dict[str, Callable[[tw.Env], torch.nn.Module | None]] = {
+    "trivial": lambda _: TensorDictModule(lambda x: x[:, :1] * 2, ["observation"], ["action"]),
+    "64x64 MLP": lambda env: TensorDictModule(
+        torch.nn.Sequential(*tw.MLPActor(env)[0].module.layers[:-1], torch.nn.Linear(64, 1)).to(
+            env.device
+        ),
+        ["observation"],
+        ["action"],
+    ),
+    "64x64 MLP, sampling": lambda env: routes.make_policy("torch", env),
+}
+
+
+@torch.no_grad()
+def microseconds_per_step(kind: str, rows: int, device: torch.device, budget: float) -> dict:
+    env, *others = (tw.make("Pendulum", rows, device=device, seed=0) for _ in range(3))
+    policy, start = POLICIES[kind](env), env.reset()
+    assert policy is not None
+    actions = env.engine.sample()
+    jobs = {
+        "policy": Job(lambda: policy(start), rows),
+        "kernel": Job(lambda: env.engine.step(actions, None, True), rows),
+        "tw.Collector": routes.fast_collector(others[0], policy, STEPS),
+        "stock": routes.stock_collector(others[1], policy, STEPS),
+    }
+
+    def once(job: Job) -> float:
+        return 1e6 * seconds_per_call(job.call, device, budget / ROUNDS) * rows / job.env_steps
+
+    rounds = [[once(job) for job in jobs.values()] for _ in range(ROUNDS)]
+    return dict(zip(jobs, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.policies", description=__doc__)
+    parser.add_argument("--num-envs", nargs="+", type=int, default=[64, 4096])
+    parser.add_argument("--policy", nargs="+", choices=list(POLICIES), default=list(POLICIES))
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--seconds", type=float, default=0.5, help="time for each measurement")
+    arguments = parser.parse_args()
+    print("Pendulum, microseconds per step")
+    for rows in arguments.num_envs:
+        for kind in arguments.policy:
+            us = microseconds_per_step(
+                kind, rows, resolve_device(arguments.device), arguments.seconds
+            )
+            overhead = us["tw.Collector"] / (us["policy"] + us["kernel"]) - 1
+            print(
+                f"{rows:>6,} envs, {kind}: " + ", ".join(f"{k} {v:,.0f}" for k, v in us.items()),
+                f"| {overhead:+.0%} on policy plus kernel, {us['stock'] / us['tw.Collector']:.1f}x stock",
+            )
+
+
+if __name__ == "__main__":
+    main()
