@@ -10,6 +10,7 @@ from tensordict import TensorDict
 from torchrl_warp import inputs
 from torchrl_warp.declaration import Key
 from torchrl_warp.env import Env
+from torchrl_warp.layout import Leaf
 
 Arrays = dict[Key, np.ndarray]
 
@@ -21,7 +22,7 @@ class ArrayEnv:
 
     def __init__(self, env: Env, render_mode: str | None) -> None:
         self.env, layout = env, env.engine.layout
-        self._actions = layout.actions
+        self._actions, self._on_cpu = layout.actions, env.device.type == "cpu"
         self._view, self._next = (
             [leaf.key for leaf in part] for part in (layout.view, layout.next)
         )
@@ -38,23 +39,48 @@ class ArrayEnv:
         view = env.reset(None if rows is None else TensorDict({"_reset": rows}, env.batch_size))
         return self._arrays(self._view, [view[key] for key in self._view])
 
-    def step(self, actions: Sequence[Any], mask: np.ndarray | None = None) -> Arrays:
-        """Steps the rows in `mask` by each group's actions, and returns "next" of all rows."""
+    def step(
+        self, actions: Sequence[Any], mask: np.ndarray | None = None, *, restart: bool = False
+    ) -> Arrays:
+        """Steps the rows in `mask` by each group's actions, and returns "next" of all rows.
+
+        With `restart`, the rows that finish begin a new episode afterwards.
+        """
         env, rows = self.env, self._mask(mask)
         engine = env.engine
-        given = [
-            inputs.action(leaf, value, (engine.rows,), engine.device)
-            for leaf, value in zip(self._actions, actions, strict=True)
-        ]
+        given = [self._action(*pair) for pair in zip(self._actions, actions, strict=True)]
         if env.is_native:
-            return self._arrays(self._next, engine.step(given, rows, auto_reset=False))
+            return self._arrays(self._next, engine.step(given, rows, restart))
         root = env.view_tree.build(engine.observe()).update(env.action_tree.build(given))
         after = env.step(root if rows is None else root.set("_step", rows))["next"]
-        return self._arrays(self._next, [after[key] for key in self._next])
+        arrays = self._arrays(self._next, [after[key] for key in self._next])
+        if restart and arrays["done",].any():
+            self.reset(arrays["done",])
+        return arrays
+
+    def _action(self, leaf: Leaf, value: Any) -> torch.Tensor:
+        engine = self.env.engine
+        is_ready = (
+            self._on_cpu
+            and type(value) is np.ndarray
+            and value.dtype == (np.float32 if leaf.field.dtype is float else np.int64)
+            and value.shape == (engine.rows, *leaf.shape)
+            and value.flags.carray
+        )
+        if is_ready:
+            return torch.from_numpy(value)
+        return inputs.action(leaf, value, (engine.rows,), engine.device)
 
     def _mask(self, mask: np.ndarray | None) -> torch.Tensor | None:
-        return None if mask is None else torch.from_numpy(mask).to(self.env.engine.device)
+        if mask is None:
+            return None
+        return (
+            torch.from_numpy(mask) if self._on_cpu else torch.tensor(mask, device=self.env.device)
+        )
 
     def _arrays(self, keys: list[Key], values: Sequence[torch.Tensor]) -> Arrays:
-        self.env.engine.check()
-        return {key: value.numpy(force=True) for key, value in zip(keys, values, strict=True)}
+        """The first of `values`, one for each key."""
+        if not self._on_cpu:
+            self.env.engine.check()
+            values = [value.cpu() for value in values[: len(keys)]]
+        return dict(zip(keys, map(torch.Tensor.numpy, values), strict=False))

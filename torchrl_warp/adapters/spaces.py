@@ -43,6 +43,8 @@ class Observations:
 
     def read(self, arrays: Arrays, *index: int) -> Any:
         """The observation of the row or agent at `index`, or of all."""
+        if self._is_lone:
+            return arrays[*self._prefix, "observation"][*index, ...]
         values: dict[Key, Any] = {
             key: arrays[self._prefix + key][*index, ...] for key in self._fields
         }
@@ -50,7 +52,7 @@ class Observations:
             ends = list(itertools.accumulate(self._choices))
             masks = np.split(values[_MASK].view(np.int8), ends[:-1], axis=-1)
             values[_MASK] = masks[0] if len(masks) == 1 else tuple(masks)
-        return values["observation",] if self._is_lone else _nested(values, dict)
+        return _nested(values, dict)
 
 
 def _box(field: Field) -> spaces.Box:

@@ -49,21 +49,28 @@ class VectorEnv(vector.VectorEnv):
             self.torchrl_env.set_seed(seed := checks.seed(seed))
         super().reset(seed=seed)
         view = self._arrays.reset(None if rows is None else rows.numpy())
-        self._finished = view["done",][:, 0]
+        self._finished = self._finished & (False if rows is None else ~rows.numpy().flatten())
         return self._observations.read(view), {}
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        playing, info = None, {}
-        if self.autoreset_mode is AutoresetMode.NEXT_STEP and self._finished.any():
-            # These rows sit the step out, and so show their first observation and no reward.
-            self._arrays.reset(self._finished)
-            playing = ~self._finished
-        seen = after = self._arrays.step([actions], playing)
+        mode, info = self.autoreset_mode, {}
+        if mode is AutoresetMode.NEXT_STEP:
+            seen = after = self._step_or_begin(actions)
+        else:
+            seen = after = self._arrays.step([actions])
         self._finished = after["done",][:, 0]
-        if self.autoreset_mode is AutoresetMode.SAME_STEP and self._finished.any():
+        if mode is AutoresetMode.SAME_STEP and self._finished.any():
             seen, info = self._arrays.reset(self._finished), self._final_info(after)
         reward, terminated, truncated = after["reward",], after["terminated",], after["truncated",]
         return self._observations.read(seen), reward[:, 0], terminated[:, 0], truncated[:, 0], info
+
+    def _step_or_begin(self, actions: Any) -> Arrays:
+        """Finished rows sit the step out, and so show their first observation and no reward."""
+        # Restarting them as they finish saves a kernel call, but would lose their last picture.
+        early = self.render_mode is None
+        if not early and self._finished.any():
+            self._arrays.reset(self._finished)
+        return self._arrays.step([actions], ~self._finished, restart=early)
 
     def _final_info(self, after: Arrays) -> dict[str, Any]:
         final, ended = np.full(self.num_envs, None), self._finished
