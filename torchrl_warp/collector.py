@@ -12,6 +12,7 @@ from torchrl.modules.utils import get_primers_from_module
 from torchrl_warp import memory, trajectory_ids
 from torchrl_warp.batch import Batch, Format
 from torchrl_warp.env import Env
+from torchrl_warp.graphs import CudaGraphs, Replayer
 from torchrl_warp.internals import Policy, base_of
 from torchrl_warp.resumable import IDS, ResumableCollector
 from torchrl_warp.rollout import plan_for
@@ -45,9 +46,19 @@ class Collector(ResumableCollector):
 
     Random actions and `MLPActor` run inside the kernel; other policies are called once a step.
     Where `slow_path_reason` is not None, TorchRL's own loop collects instead.
+
+    On CUDA, policies made only of library modules are replayed as a graph. `capture_policy=True`
+    vouches that yours does the same Python on every call; False turns graphs off.
     """
 
-    def __init__(self, create_env_fn: Any, policy: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        create_env_fn: Any,
+        policy: Any = None,
+        *,
+        capture_policy: bool | None = None,
+        **options: Any,
+    ) -> None:
         if policy is None and (factory := options.pop("policy_factory", None)) is not None:
             policy = factory()  # in a worker, even `policy=None` arrives this way
         if policy is None:
@@ -57,6 +68,8 @@ class Collector(ResumableCollector):
         self._last: TensorDictBase | None = None
         super().__init__(create_env_fn, policy, **options)
         self.widen_trajectory_ids()
+        on_cuda = self.env.device is not None and self.env.device.type == "cuda"
+        self.replayer = Replayer(capture_policy, CudaGraphs() if on_cuda else None)
         self._format = None if self.template is None else Format(self.template)
         if isinstance(env := base_of(self.env), Env):
             frames = self.requested_frames_per_batch
@@ -79,6 +92,11 @@ class Collector(ResumableCollector):
             "the policy writes non-tensor data": self._format and not self._format.is_plain,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
+
+    @property
+    def uncaptured_reason(self) -> str | None:
+        """Why the last batch that called the policy was no CUDA graph replay, or None if it was."""
+        return self.slow_path_reason or self.replayer.reason
 
     def iterator(self) -> Iterator[TensorDictBase]:
         if self.return_same_td or self.writes_to_buffer:
@@ -130,7 +148,7 @@ class Collector(ResumableCollector):
                 following = batch.fill(plan, start, steps)
         if plan is None:
             start = start.to(env.device).copy()
-            following = batch.fill_stepwise(self._stepwise_policy(batch, ids), start, steps)
+            following = self._fill_stepwise(batch, start, ids)
         env.engine.check()
 
         if ids is not None:
@@ -141,7 +159,9 @@ class Collector(ResumableCollector):
         self.carried = following
         return batch
 
-    def _stepwise_policy(self, batch: Batch, ids: torch.Tensor | None) -> Policy:
+    def _fill_stepwise(
+        self, batch: Batch, start: TensorDictBase, ids: torch.Tensor | None
+    ) -> TensorDictBase:
         policy, lock, output_keys = self.acting_policy, self.weights_lock, self.policy_output_keys
 
         def act(tensordict: TensorDictBase) -> TensorDictBase:
@@ -152,8 +172,10 @@ class Collector(ResumableCollector):
             return tensordict
 
         if ids is None or not _may_read(policy, "collector"):
-            return act
-        return self._with_live_ids(act, batch.values["next", "done"], ids.clone())
+            return self.replayer.fill(batch, policy, act, start)
+        self.replayer.reason = "the policy may read the trajectory ids"
+        informed = self._with_live_ids(act, batch.values["next", "done"], ids.clone())
+        return batch.fill_stepwise(informed, start, batch.steps)
 
     def _with_live_ids(self, policy: Policy, done: torch.Tensor, ids: torch.Tensor) -> Policy:
         """Keeps the ids current at every step, for a policy that may read them."""

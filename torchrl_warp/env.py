@@ -167,7 +167,9 @@ class Env(EnvHooks):
     @property
     def is_native(self) -> bool:
         """Whether the kernel alone decides a step, so that the fast paths may skip Python."""
-        patched = not vars(self).keys().isdisjoint(STEPPING_METHODS)
+        patched = not (
+            torch.compiler.is_compiling() or vars(self).keys().isdisjoint(STEPPING_METHODS)
+        )
         return not (self._overridden or patched or self.has_step_hooks)
 
     def render(self, rows: Any = None, *, size: int = 256, tile: bool = True) -> np.ndarray:

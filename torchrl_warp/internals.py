@@ -1,7 +1,6 @@
 """Every use of TorchRL's and TensorDict's private names. tests/test_internals.py covers each."""
 
 import contextlib
-import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -14,8 +13,10 @@ from torchrl.envs.utils import _make_compatible_policy
 Policy = Callable[[TensorDictBase], TensorDictBase]
 Unsent = tuple[dict[int, list[Any]], list[Any]]
 
-# The dict behind a plain TensorDict. Whoever writes to it must keep shapes and devices right.
-entries: Callable[[TensorDict], dict[str, Any]] = operator.attrgetter("_tensordict")
+
+def entries(tensordict: TensorDict) -> dict[str, Any]:
+    """The dict behind a plain TensorDict. Whoever writes to it keeps shapes and devices right."""
+    return tensordict._tensordict
 
 
 def new_tensordict(
