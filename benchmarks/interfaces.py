@@ -68,7 +68,9 @@ def interfaces(case: Case, device: torch.device) -> dict[str, Callable[[tw.Env],
         return make
 
     def transformed(env: tw.Env) -> Job:
-        return routes.fast_collector(TransformedEnv(env, RewardSum(out_keys=sums)), None, steps)
+        return routes.fast_collector(
+            TransformedEnv(env, RewardSum(env.reward_keys, sums)), None, steps
+        )
 
     sums = [(group, "return") for group in probe.group_map] or ["return"]
     jobs: dict[str, Callable[[tw.Env], Any]] = {

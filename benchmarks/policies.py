@@ -62,10 +62,10 @@ def main() -> None:
                 kind, rows, resolve_device(arguments.device), arguments.seconds
             )
             overhead = us["tw.Collector"] / (us["policy"] + us["kernel"]) - 1
-            print(
-                f"{rows:>6,} envs, {kind}: " + ", ".join(f"{k} {v:,.0f}" for k, v in us.items()),
-                f"| {overhead:+.0%} on policy plus kernel, {us['stock'] / us['tw.Collector']:.1f}x stock",
-            )
+            times = ", ".join(f"{name} {value:,.0f}" for name, value in us.items())
+            gain = us["stock"] / us["tw.Collector"]
+            print(f"{rows:,} envs, {kind}: {times}")
+            print(f"    {overhead:+.0%} on policy plus kernel, {gain:.1f}x the stock collector")
 
 
 if __name__ == "__main__":
