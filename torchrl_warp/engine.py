@@ -50,7 +50,7 @@ class Engine:
         self.store = Store(layout, rows, device)
         self.tables = layout.table_words.to(device)
         self.pool: torch.Tensor | None = None
-        # Kernels report bad actions here. The GPU writes pinned memory, so reading needs no sync.
+        # Kernels report faults here. The GPU writes pinned memory, so reading needs no sync.
         pinned = device.type == "cuda"
         self.fault = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=pinned)
         if pinned:
@@ -73,13 +73,14 @@ class Engine:
         return _restore, (self.layout, self.rules, self.rows, self.device, words, pool)
 
     def observe(self) -> Tensors:
-        return self._ops.observe.default(self.kernel, self.store.words, self.tables)
+        return self._ops.observe.default(self.kernel, self.store.words, self.tables, self.fault)
 
     def sample(self) -> Tensors:
-        return self._ops.sample.default(self.kernel, self.store.words, self.tables)
+        return self._ops.sample.default(self.kernel, self.store.words, self.tables, self.fault)
 
     def reset(self, mask: torch.Tensor | None = None) -> Tensors:
-        return self._ops.reset.default(self.kernel, self.store.words, self.tables, self.pool, mask)
+        words = self.store.words
+        return self._ops.reset.default(self.kernel, words, self.tables, self.pool, self.fault, mask)
 
     def step(self, actions: Tensors, mask: torch.Tensor | None, auto_reset: bool) -> Tensors:
         """The "next" leaves, followed with `auto_reset` by the view after it."""
@@ -121,7 +122,7 @@ class Engine:
         )
 
     def check(self) -> None:
-        """Waits for the device, and raises if it has met a bad action."""
+        """Waits for the device, and raises if it has met a bad action or failing rules."""
         if self.device.type == "cuda":
             torch.cuda.current_stream(self.device).synchronize()
             self._ops.check_fault(self.kernel, self.fault)

@@ -97,6 +97,7 @@ class Layout:
         self.stored_words = self.words
         for name in ("selected", "playing", "ended", "done", "is_init"):
             self._add((name,), _FLAG)
+        self._add(("rule_failure",), _INT)
         self._add(("episode_key",), Field(2, int))
         self._add(("reward",), self._per_agent(Field()))
         self.actions = self._add_actions()

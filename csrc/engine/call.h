@@ -62,13 +62,16 @@ struct Call {
   const float* weights[kMaxWeights];
 
   Sink root, next, last;
-  volatile int64_t* fault;  // host memory; set by `fault_code` on a bad action
+  volatile int64_t* fault;  // host memory; set to a `fault_code`
 
   void* workspace;
   void* stream;
 };
 
-constexpr int64_t fault_code(int64_t row, int group) { return 1 + row * kMaxGroups + group; }
+// The cause of a fault is the group with a bad action, or kMaxGroups plus the rules' failure.
+constexpr int kMaxCauses = 1 << 16;
+
+constexpr int64_t fault_code(int64_t row, int cause) { return 1 + row * kMaxCauses + cause; }
 
 // Runs body(begin, end, context) over a range on the host's thread pool.
 struct Threads {
@@ -82,7 +85,8 @@ struct Kernel {
   int stored_words, state_words, table_words;
   Parts parts;
   const Leaf* leaves;
-  const char* const* fault_messages;  // by group
+  const char* const* fault_messages;    // by group
+  const char* const* failure_messages;  // by the value of `rule_failure`; null if there are none
   int weight_count;
   const int64_t* weight_sizes;
 

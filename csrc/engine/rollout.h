@@ -67,6 +67,15 @@ TW_FN void take_step(Tile& tile, Actor& actor, const Call& call, int64_t step) {
   });
 }
 
+template <class Span>
+TW_FN void report_failure(Span span, const Call& call) {
+  span.edit([&](Fields& row, int64_t index) TW_INLINE {
+    once([&]() TW_INLINE {
+      if (row.rule_failure) *call.fault = fault_code(index, kMaxGroups + row.rule_failure);
+    });
+  });
+}
+
 template <class Actor>
 TW_FN void run_tile(Workspace<Actor>& workspace, const Call& call, int64_t index) {
   constexpr Parts parts = kParts;
@@ -74,7 +83,10 @@ TW_FN void run_tile(Workspace<Actor>& workspace, const Call& call, int64_t index
   tile.load(call, index * kTileRows);
   tile.rows([&](auto span) TW_INLINE {
     span.edit([&](Fields& row, int64_t index) TW_INLINE {
-      once([&]() TW_INLINE { row.selected = !call.mask || call.mask[index]; });
+      once([&]() TW_INLINE {
+        row.selected = !call.mask || call.mask[index];
+        if constexpr (Rules::kCanFail) row.rule_failure = 0;
+      });
     });
     span.edit([](Fields& row, int64_t) TW_INLINE { once([&]() TW_INLINE { derive(row); }); });
   });
@@ -98,14 +110,18 @@ TW_FN void run_tile(Workspace<Actor>& workspace, const Call& call, int64_t index
     tile.report<parts.action.begin, parts.action.end>(call.last);
   }
   if (call.restart || call.steps > 0) tile.store(call);
+  if constexpr (Rules::kCanFail) {
+    tile.rows([&](auto span) TW_INLINE { report_failure(span, call); });
+  }
 }
 
 constexpr int64_t tile_count(int64_t rows) { return (rows + kTileRows - 1) / kTileRows; }
 
 constexpr Kernel describe_kernel(bool cuda, decltype(Kernel::workspace_bytes) workspace_bytes,
                                  decltype(Kernel::launch) launch) {
-  return {cuda,           kStateWords.end, kStateWords.size(), kTableWords,     kParts, kLeaves,
-          kFaultMessages, kWeightCount,    kWeightSizes,       workspace_bytes, launch};
+  return {cuda,         kStateWords.end, kStateWords.size(), kTableWords,
+          kParts,       kLeaves,         kFaultMessages,     Rules::kFailureMessages,
+          kWeightCount, kWeightSizes,    workspace_bytes,    launch};
 }
 
 }  // namespace tw

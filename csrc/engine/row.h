@@ -10,6 +10,10 @@ struct Row : Fields {
   // Rules that fill every observation entry on every call set this, and save the zeroing.
   static constexpr bool kFillsObservations = false;
 
+  // Rules that can fail set `rule_failure` to an index above 0 into these, and the call raises.
+  static constexpr bool kCanFail = false;
+  static constexpr const char* const* kFailureMessages = nullptr;
+
   const Tables* tables;
 
   // This step's random stream with the given number: the same call gives the same draws.

@@ -44,9 +44,14 @@ inline void raise_fault(const Kernel& kernel, volatile int64_t* fault) {
   const int64_t code = *fault - fault_code(0, 0);
   if (code < 0) return;
   *fault = 0;
-  require(code % kMaxGroups < kernel.parts.action.size(), "the fault word is corrupt");
-  throw std::invalid_argument("bad action in row " + std::to_string(code / kMaxGroups) + ": " +
-                              kernel.fault_messages[code % kMaxGroups]);
+  const int cause = code % kMaxCauses;
+  const std::string row = "in row " + std::to_string(code / kMaxCauses) + ": ";
+  if (cause > kMaxGroups && kernel.failure_messages) {
+    throw std::runtime_error("the rules failed " + row +
+                             kernel.failure_messages[cause - kMaxGroups]);
+  }
+  require(cause < kernel.parts.action.size(), "the fault word is corrupt");
+  throw std::invalid_argument("bad action " + row + kernel.fault_messages[cause]);
 }
 
 class Launch {
@@ -159,25 +164,28 @@ class Launch {
   Tensors outputs_;
 };
 
-inline Tensors observe(int64_t kernel, Tensor store, Tensor tables) {
+inline Tensors observe(int64_t kernel, Tensor store, Tensor tables, Tensor fault) {
   Launch launch(kernel, store, tables);
+  launch.use_fault(fault);
   launch.write_to_new(launch.call.last, launch.parts.view);
   return launch.run();
 }
 
-inline Tensors sample(int64_t kernel, Tensor store, Tensor tables) {
+inline Tensors sample(int64_t kernel, Tensor store, Tensor tables, Tensor fault) {
   Launch launch(kernel, store, tables);
+  launch.use_fault(fault);
   launch.call.source = Source::kUniform;
   launch.write_to_new(launch.call.last, launch.parts.action);
   return launch.run();
 }
 
 inline Tensors reset(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
-                     std::optional<Tensor> mask) {
+                     Tensor fault, std::optional<Tensor> mask) {
   Launch launch(kernel, store, tables);
   launch.call.restart = true;
   launch.use_pool(pool);
   launch.use_mask(mask);
+  launch.use_fault(fault);
   launch.write_to_new(launch.call.last, launch.parts.view);
   return launch.run();
 }
@@ -233,11 +241,12 @@ inline Tensors rollout(int64_t kernel, Tensor store, Tensor tables, std::optiona
 // The forms that `torch.compile` traces into, since it cannot take an op that both changes its
 // arguments and returns a list.
 inline void reset_into(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
-                       std::optional<Tensor> mask, Tensors view) {
+                       Tensor fault, std::optional<Tensor> mask, Tensors view) {
   Launch launch(kernel, store, tables);
   launch.call.restart = true;
   launch.use_pool(pool);
   launch.use_mask(mask);
+  launch.use_fault(fault);
   launch.write_to(launch.call.last, launch.parts.view, view, 1);
   launch.run();
 }

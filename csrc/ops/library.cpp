@@ -6,10 +6,11 @@
 
 STABLE_TORCH_LIBRARY(torchrl_warp, m) {
   m.def("load(str path) -> int");
-  m.def("observe(int kernel, Tensor store, Tensor tables) -> Tensor[]");
-  m.def("sample(int kernel, Tensor store, Tensor tables) -> Tensor[]");
+  m.def("observe(int kernel, Tensor store, Tensor tables, Tensor fault) -> Tensor[]");
+  m.def("sample(int kernel, Tensor store, Tensor tables, Tensor fault) -> Tensor[]");
   m.def(
-      "reset(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor? mask) -> Tensor[]");
+      "reset(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
+      "Tensor? mask) -> Tensor[]");
   m.def(
       "step(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
       "Tensor[] actions, Tensor? mask, bool auto_reset) -> Tensor[]");
@@ -19,7 +20,8 @@ STABLE_TORCH_LIBRARY(torchrl_warp, m) {
       "int steps, "
       "int resets) -> Tensor[]");
   m.def(
-      "reset_into(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor? mask, "
+      "reset_into(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
+      "Tensor? mask, "
       "Tensor(b!)[] view) -> ()");
   m.def(
       "rollout_into(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, int "
