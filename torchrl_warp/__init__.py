@@ -1,6 +1,6 @@
 """Batched RL environments whose native step kernels sit behind TorchRL's `EnvBase`."""
 
-from torchrl_warp import patches  # noqa: F401 (installs them)
+from torchrl_warp import math, patches  # noqa: F401 (importing the patches installs them)
 from torchrl_warp.actor import MLPActor
 from torchrl_warp.adapters import make_gymnasium, make_pettingzoo
 from torchrl_warp.animation import animate
@@ -12,6 +12,8 @@ from torchrl_warp.declaration import Continuous, Declaration, Discrete, Field, G
 from torchrl_warp.env import Env
 from torchrl_warp.group_flags import expand_flags
 from torchrl_warp.multistep import MultiStep
+from torchrl_warp.python_rules.env import PythonEnv
+from torchrl_warp.python_rules.rules import Rules
 from torchrl_warp.reference import Reference
 from torchrl_warp.registry import make, register, registered
 from torchrl_warp.split import split_trajectories
@@ -30,7 +32,9 @@ __all__ = [
     "MLPActor",
     "MultiStep",
     "Parameter",
+    "PythonEnv",
     "Reference",
+    "Rules",
     "Scene",
     "animate",
     "check_consistency",
@@ -38,6 +42,7 @@ __all__ = [
     "make",
     "make_gymnasium",
     "make_pettingzoo",
+    "math",
     "register",
     "registered",
     "split_trajectories",

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from torchrl_warp.declaration import Action, Discrete, Field
 from torchrl_warp.layout import Layout, Leaf
+from torchrl_warp.toolchain import Recipe
 
 CSRC = (Path(__file__).parent / "csrc").resolve()
 
@@ -21,10 +22,15 @@ _UNSIGNED = ("key", "episode", "episode_key")
 
 @dataclass(frozen=True)
 class Source:
-    """C++ text, and the file that compilers should name in its errors."""
+    """C++ text, and the file that compilers should name in its errors.
+
+    If it calls code from elsewhere, `link(backend, recipe)` makes that: files to link, by name.
+    The text must then hold a digest of them, because only the text decides what is cached.
+    """
 
     text: str
     path: Path
+    link: Callable[[str, Recipe], dict[str, bytes]] | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Source":

@@ -1,13 +1,15 @@
 """One environment's kernel, bound to its rows: tensors in, flat lists of tensors out."""
 
+import dataclasses
 import enum
 import weakref
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from torchrl_warp import codegen, ops, toolchain
+from torchrl_warp import cache, codegen, ops, toolchain
 from torchrl_warp.layout import Layout
 from torchrl_warp.store import Store
 
@@ -42,6 +44,22 @@ def resolve_device(device: Any) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if resolved.index is None else resolved
 
 
+def build_kernel(
+    layout: Layout,
+    rules: codegen.Source,
+    backend: str,
+    actor: codegen.ActorCode,
+    recipe: toolchain.Recipe,
+) -> Path:
+    """The kernel's library, from the cache if it is there. No device is needed."""
+    source, link = codegen.kernel_source(layout, rules, backend, actor), rules.link
+    if link is None:
+        return cache.build(source, recipe)
+    if backend == "cuda":
+        recipe = dataclasses.replace(recipe, flags=(*recipe.flags, "-rdc=true"))
+    return cache.build(source, recipe, lambda: link(backend, recipe))
+
+
 class Engine:
     def __init__(self, layout: Layout, rules: codegen.Source, rows: int, device: torch.device):
         self.layout, self.rules, self.rows, self.device = layout, rules, rows, device
@@ -59,8 +77,10 @@ class Engine:
         self._step, self._rollout = self._ops.step.default, self._ops.rollout.default
 
     def load_kernel(self, layout: Layout, actor: codegen.ActorCode) -> int:
-        source = codegen.kernel_source(layout, self.rules, self.device.type, actor)
-        return ops.load_kernel(source, toolchain.kernel_recipe(self.device), layout)
+        backend, recipe = self.device.type, toolchain.kernel_recipe(self.device)
+        return ops.load_kernel(
+            lambda: build_kernel(layout, self.rules, backend, actor, recipe), layout
+        )
 
     def copy(self, device: torch.device) -> "Engine":
         self.check()

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -34,11 +35,11 @@ def library() -> Any:
         return _load_ops()
 
 
-def load_kernel(source: str, recipe: toolchain.Recipe, layout: Layout) -> int:
-    """Returns the number by which the ops know this kernel."""
+def load_kernel(build: Callable[[], Path], layout: Layout) -> int:
+    """Returns the number by which the ops know the kernel library that `build` makes."""
     with ThreadPoolExecutor(1) as builder:  # on first use, both libraries compile at once
         loading = builder.submit(library)
-        path = cache.build(source, recipe)
+        path = build()
         ops = loading.result()
     if path not in _numbers:
         number = ops.load(str(path))

@@ -1,0 +1,56 @@
+"""The base class of environments whose rules are Python."""
+
+from typing import Any, ClassVar
+
+from torchrl_warp import checks
+from torchrl_warp.codegen import Source
+from torchrl_warp.env import Env
+from torchrl_warp.layout import Layout
+from torchrl_warp.python_rules import rules as written
+from torchrl_warp.python_rules.source import rules_source
+from torchrl_warp.python_rules.uncompiled import Uncompiled, as_reference
+from torchrl_warp.reference import Reference
+
+
+class _RulesAsReference:
+    def __get__(self, env: "PythonEnv | None", owner: "type[PythonEnv]") -> type[Reference] | None:
+        return as_reference(owner.Rules) if hasattr(owner, "Rules") else None
+
+
+class PythonEnv(Env):
+    """An `Env` with a class named `Rules`, a subclass of `tw.Rules`, in place of a header.
+
+    Unless it names a `reference`, the checker compares the kernel with the uncompiled rules.
+    """
+
+    Rules: ClassVar[type[written.Rules]]
+    reference: ClassVar[Any] = _RulesAsReference()
+
+    @classmethod
+    def _checked_rules(cls) -> type[written.Rules]:
+        rules = getattr(cls, "Rules", None)
+        if not (isinstance(rules, type) and issubclass(rules, written.Rules)):
+            raise TypeError(f"{cls.__name__}.Rules must be a subclass of tw.Rules, got {rules!r}")
+        return rules
+
+    def rules(self, layout: Layout) -> Source:
+        return rules_source(self._checked_rules(), layout)
+
+    @classmethod
+    def uncompiled(
+        cls, *, seed: int = 0, row: int = 0, episode_length: int | None = None, **arguments: Any
+    ) -> Uncompiled:
+        """One environment in plain Python, for `print` and debuggers. Nothing is compiled.
+
+        It draws what `row` of a batch with this `seed` draws. `arguments` are parameters, and
+        the arguments of `declare`.
+        """
+        known = cls.declared_parameters()
+        params = {n: p.checked(arguments.pop(n, p.default), 1) for n, p in known.items()}
+        bare = cls.__new__(cls)  # the constructor would compile
+        layout = Layout(bare.declare(**bare._bind(arguments)), known, episode_stats=False)
+        length = cls.default_episode_length if episode_length is None else episode_length
+        place = checks.seed(seed), checks.integer("row", row, 0, checks.MAX_OFFSET)
+        return Uncompiled(
+            cls._checked_rules(), layout, params, checks.episode_length(length), *place
+        )
