@@ -19,8 +19,9 @@ def test_a_containers_memory_limit_counts(tmp_path, monkeypatch, limit, fits):
 
 
 @pytest.mark.slow
-def test_a_tensor_of_more_than_two_to_the_31_elements(device):
-    """Needs 9 GB."""
+def test_a_tensor_of_more_than_two_to_the_31_elements(device, monkeypatch):
+    """Needs 9 GB. It only resets, so it can do without the room that steps would need."""
+    monkeypatch.setattr(memory, "require", lambda *_: None)
     config = {"num_taggers": 1100, "grid_length": 60, "reset_pool_size": 99, "seed": 0}
     seen = tw.make("TagGridWorld", 446, device=device, **config).reset()["taggers", "observation"]
     assert seen[:-1].numel() > 2**31
