@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from tensordict import TensorDict, TensorDictBase
 
-from torchrl_warp import memory, ops
+from torchrl_warp import memory
 from torchrl_warp.declaration import Key
 from torchrl_warp.engine import Source, Tensors
 from torchrl_warp.internals import Policy
 from torchrl_warp.layout import Layout, Leaf
+from torchrl_warp.recorder import Recorder
 from torchrl_warp.tree import Tree, flatten
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ class Batch:
         self._layout, self._rows, self._device = env.engine.layout, env.num_envs, env.device
         self.dims = dict(self._layout.group_dims)
         self.template = template
+        self.last_done: torch.Tensor | None = None  # of the latest step taken under a policy
         self._reused = reused or {}
         nbytes = env.num_envs * steps * self._layout.step_bytes
         memory.require(f"a batch of {env.num_envs:,} x {steps:,} steps", nbytes, env.device)
@@ -113,18 +115,18 @@ class Batch:
     def fill_stepwise(self, policy: Policy, start: TensorDictBase, resets: int) -> TensorDictBase:
         """Calls the policy before each step, and returns the TensorDict that follows the last.
 
-        The kernel writes "next" in place. The root is recorded as the policy leaves it.
+        The root is recorded as the policy leaves it.
         """
-        env, tensordict = self.env, start
-        recorder = _Recorder(self)
+        env, tensordict, recorder = self.env, start, Recorder(self)
+        read_step, engine, view_tree = env.read_step, env.engine, env.view_tree
+        count, done = len(self._next), self._layout.next.index(self._layout.flags[0])
+        view: Tensors = ()
         for step in range(self.steps):
             tensordict = policy(tensordict)
-            actions, mask = env.read_step(tensordict)
-            recorder.record(tensordict, step)
-            view = env.engine.rollout(
-                Source.GIVEN, actions, range(step, step + 1), resets, next=self._next, mask=mask
-            )
-            tensordict = env.view_tree.build_over(view, tensordict)
+            outputs = engine.step(*read_step(tensordict), step < resets)
+            recorder.add(tensordict, view, outputs[:count])
+            view, self.last_done = outputs[count:] or engine.observe(), outputs[done]
+            tensordict = view_tree.build_over(view, tensordict)
         recorder.finish()
         return tensordict
 
@@ -142,68 +144,3 @@ class Batch:
             elif self.values[key].dtype is not like.dtype:
                 self.values[key] = self.values[key].to(like.dtype)
         return template.tree.build([self.values[key] for key in template.values], device)
-
-
-class _Recorder:
-    """Copies each step's root into a batch. Values that a copy would not keep whole, such as
-    tensors with gradients, are stacked at the end."""
-
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
-        self._written_by_kernel = set(batch.values)
-        on_cpu = batch.env.device.type == "cpu"
-        self._store_step = ops.library().store_step.default if on_cpu else self._copy_each
-        self._keys: list[Key] = []
-        self._copied: list[Key] = []
-        self._targets: list[torch.Tensor] = []
-        self._stacked: dict[Key, dict[int, Any]] = {}
-
-    def record(self, tensordict: TensorDictBase, step: int) -> None:
-        values = flatten(tensordict)
-        if list(values) != self._keys or torch.is_grad_enabled():
-            self._replan(tensordict, values, step)
-        sources = [values[key].contiguous() for key in self._copied]
-        try:
-            self._store_step(sources, self._targets, step)
-        except ValueError:  # a value changed its dtype, shape or device
-            self._copy_each(sources, self._targets, step)
-        for key, by_step in self._stacked.items():
-            if key in values:
-                by_step[step] = values[key]
-
-    def _copy_each(self, sources: Tensors, targets: list[torch.Tensor], step: int) -> None:
-        for index, (key, source) in enumerate(zip(self._copied, sources, strict=True)):
-            target = targets[index]
-            if source.shape != target[:, step].shape:
-                raise ValueError(f"{key} changed shape to {list(source.shape)} at step {step}")
-            if source.dtype is not target.dtype:  # promote, as `torch.stack` does
-                target = target.to(torch.promote_types(source.dtype, target.dtype))
-                targets[index] = self._batch.values[key] = target
-            target[:, step] = source
-
-    def _replan(self, tensordict: TensorDictBase, values: dict[Key, Any], step: int) -> None:
-        batch = self._batch
-        if list(values) != self._keys:
-            flatten(tensordict, batch.dims)
-        copied = []
-        for key, value in values.items():
-            if key in self._written_by_kernel or key in self._stacked or not batch.wants(key):
-                continue
-            if type(value) is not torch.Tensor or value.requires_grad:
-                earlier = batch.values.pop(key).unbind(1)[:step] if key in batch.values else ()
-                self._stacked[key] = dict(enumerate(earlier))
-                continue
-            if key not in batch.values:
-                batch.allocate(key, value.shape[1:], value.dtype)[:, :step] = 0
-            copied.append(key)
-        for key in set(self._copied).difference(copied, self._stacked):
-            batch.values[key][:, step:] = 0
-        self._keys, self._copied = list(values), copied
-        self._targets = [batch.values[key] for key in copied]
-
-    def finish(self) -> None:
-        for key, by_step in self._stacked.items():
-            steps = range(self._batch.steps)
-            like = next(iter(by_step.values()))
-            filled = [by_step[t] if t in by_step else torch.zeros_like(like) for t in steps]
-            self._batch.values[key] = torch.stack(filled, 1)

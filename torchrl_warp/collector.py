@@ -174,18 +174,17 @@ class Collector(ResumableCollector):
         if ids is None or not _may_read(policy, "collector"):
             return self.replayer.fill(batch, policy, act, start)
         self.replayer.reason = "the policy may read the trajectory ids"
-        informed = self._with_live_ids(act, batch.values["next", "done"], ids.clone())
+        informed = self._with_live_ids(act, batch, ids.clone())
         return batch.fill_stepwise(informed, start, batch.steps)
 
-    def _with_live_ids(self, policy: Policy, done: torch.Tensor, ids: torch.Tensor) -> Policy:
+    def _with_live_ids(self, policy: Policy, batch: Batch, ids: torch.Tensor) -> Policy:
         """Keeps the ids current at every step, for a policy that may read them."""
         free = torch.tensor(self.next_trajectory_id, device=ids.device)
         scratch = ids.new_empty(len(ids), 1)
-        steps = iter(range(-1, done.shape[1]))
 
         def act(tensordict: TensorDictBase) -> TensorDictBase:
-            if (previous := next(steps)) >= 0:
-                trajectory_ids.number(done[:, previous].contiguous(), scratch, ids, free)
+            if batch.last_done is not None:
+                trajectory_ids.number(batch.last_done, scratch, ids, free)
                 tensordict.set(IDS, ids.clone())
             return policy(tensordict)
 

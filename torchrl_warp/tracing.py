@@ -49,5 +49,5 @@ def register(layouts: Mapping[int, Layout]) -> None:
         torch.library.impl(name, "CompositeImplicitAutograd", function)
     torch.library.register_fake("torchrl_warp::observe", observe)
     torch.library.register_fake("torchrl_warp::sample", sample)
-    for name in ("reset_into", "rollout_into", "number_trajectories", "store_step", "check_fault"):
+    for name in ("reset_into", "rollout_into", "number_trajectories", "store_steps", "check_fault"):
         torch.library.register_fake(f"torchrl_warp::{name}", lambda *_: None)

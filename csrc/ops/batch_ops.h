@@ -15,16 +15,20 @@ void in_parallel(int64_t count, int64_t grain, F body) {
   torch_threads().parallel_for(count, grain, call, &body);
 }
 
-struct RowCopy {
-  const char* from;
+// Copies several steps of one tensor into a batch, a row at a time.
+struct StepCopy {
+  std::vector<const char*> steps;
   char* to;
   int64_t bytes, stride;
 
   template <int64_t kBytes = 0>
   void run_sized(int64_t begin, int64_t end) const {
-    const auto [source, target, size, step] = *this;
+    const char* const* const from = steps.data();
+    const int64_t size = kBytes ? kBytes : bytes, count = std::ssize(steps);
     for (int64_t row = begin; row < end; ++row) {
-      memcpy(target + row * step, source + row * size, kBytes ? kBytes : size);
+      char* const out = to + row * stride;
+      __builtin_prefetch(out + 8 * stride);
+      for (int64_t t = 0; t < count; ++t) memcpy(out + t * size, from[t] + row * size, size);
     }
   }
 
@@ -46,29 +50,33 @@ struct RowCopy {
   }
 };
 
-// batch[i][:, step] = values[i]. Fails, having done nothing, unless each is a plain copy.
-inline void store_step(Tensors values, Tensors batch, int64_t step) {
-  require(values.size() == batch.size() && !batch.empty() && batch[0].dim() >= 2, "no batch");
-  const int64_t rows = batch[0].size(0);
-  std::vector<RowCopy> copies;
-  copies.reserve(values.size());
+// batch[i][:, first + t] = values[t * len(batch) + i]. Fails, having done nothing, unless each is
+// a plain copy.
+inline void store_steps(Tensors values, Tensors batch, int64_t first) {
+  require(!batch.empty() && values.size() % batch.size() == 0, "the values are no whole steps");
+  const int64_t steps = values.size() / batch.size(), rows = batch[0].dim() ? batch[0].size(0) : 0;
+  std::vector<StepCopy> copies;
   int64_t row_bytes = 1;
-  for (size_t i = 0; i < values.size(); ++i) {
-    const Tensor &from = values[i], &to = batch[i];
-    const auto shape = from.sizes(), whole = to.sizes();
-    const bool fits = !shape.empty() && whole.size() == shape.size() + 1 && shape[0] == rows &&
-                      whole[0] == rows && step >= 0 && step < whole[1] &&
-                      shape.slice(1).equals(whole.slice(2));
-    require(fits && rows > 0 && from.is_cpu() && to.is_cpu() && from.is_contiguous() &&
-                to.is_contiguous() && from.scalar_type() == to.scalar_type(),
-            "a value does not fit the batch");
-    const int64_t bytes = from.numel() / rows * from.element_size();
-    copies.push_back({static_cast<const char*>(from.data_ptr()),
-                      static_cast<char*>(to.data_ptr()) + step * bytes, bytes, whole[1] * bytes});
-    row_bytes += bytes + 64;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const Tensor& to = batch[i];
+    const auto whole = to.sizes();
+    require(whole.size() >= 2 && whole[0] == rows && first >= 0 && first <= whole[1] - steps &&
+                to.numel() > 0,
+            "the steps do not fit the batch");
+    const ScalarType type = to.scalar_type();
+    const int64_t size = to.numel() / whole[1], bytes = size / rows * to.element_size();
+    StepCopy copy{
+        {}, data<char>(to, type, to.numel(), -1) + first * bytes, bytes, whole[1] * bytes};
+    for (size_t v = i; v < values.size(); v += batch.size()) {
+      const auto shape = values[v].sizes();
+      require(!shape.empty() && shape.slice(1).equals(whole.slice(2)), "a value has another shape");
+      copy.steps.push_back(data<const char>(values[v], type, size, -1));
+    }
+    copies.push_back(std::move(copy));
+    row_bytes += steps * bytes;
   }
   in_parallel(rows, (128 << 10) / row_bytes + 1, [&](int64_t begin, int64_t end) {
-    for (const RowCopy& copy : copies) copy.run(begin, end);
+    for (const StepCopy& copy : copies) copy.run(begin, end);
   });
 }
 

@@ -28,7 +28,7 @@ STABLE_TORCH_LIBRARY(torchrl_warp, m) {
       "source, Tensor[] inputs, Tensor? mask, Tensor(b!)[] root, Tensor(c!)[] next, int first, int "
       "steps, int resets, Tensor(d!)[] view) -> ()");
   m.def("check_fault(int kernel, Tensor fault) -> ()");
-  m.def("store_step(Tensor[] values, Tensor(a!)[] batch, int step) -> ()");
+  m.def("store_steps(Tensor[] values, Tensor(a!)[] batch, int first) -> ()");
   m.def(
       "number_trajectories(Tensor done, Tensor(a!) ids, Tensor(b!) current, "
       "Tensor(c!) next_free) -> ()");
@@ -41,7 +41,7 @@ STABLE_TORCH_LIBRARY_IMPL(torchrl_warp, CompositeExplicitAutograd, m) {
   m.impl("reset_into", TORCH_BOX(&tw::reset_into));
   m.impl("rollout_into", TORCH_BOX(&tw::rollout_into));
   m.impl("check_fault", TORCH_BOX(&tw::check_fault));
-  m.impl("store_step", TORCH_BOX(&tw::store_step));
+  m.impl("store_steps", TORCH_BOX(&tw::store_steps));
   m.impl("number_trajectories", TORCH_BOX(&tw::number_trajectories));
 }
 
