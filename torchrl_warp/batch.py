@@ -38,7 +38,8 @@ def run_plan(
     """Runs `steps` in calls short enough to interrupt, and returns the view after them."""
     engine = env.engine
     weights = 0 if plan.kernel is None else sum(weight.numel() for weight in plan.inputs)
-    work = engine.rows * (engine.layout.words + engine.layout.agents * weights // 16)
+    rows = max(engine.rows, 64)  # a tile costs the same however few rows it has
+    work = rows * (engine.layout.words + engine.layout.agents * weights // 16)
     budget = _WORK_PER_CALL * (1 if engine.device.type == "cpu" else 64)
     stride = max(budget // work, 1)
     for first in range(0, len(steps), stride):
