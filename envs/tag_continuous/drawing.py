@@ -4,7 +4,7 @@ from torchrl_warp.canvas import BLUE, MUTED, RED, Canvas, Scene
 from torchrl_warp.envs.arena import draw_arena, draw_tags, stamp
 
 DART = np.array([1.3, -0.9 + 0.9j, -0.4, -0.9 - 0.9j])  # pointing along x
-TRAILS = {RED: "#6b3639", BLUE: "#265679"}
+DIM_RED, DIM_BLUE = "#6b3639", "#265679"
 
 
 def draw(canvas: Canvas, scene: Scene) -> None:
@@ -15,19 +15,21 @@ def draw(canvas: Canvas, scene: Scene) -> None:
 
     # The more agents, the smaller each, so that the floor stays about as clear.
     radius = max(min(0.12 / np.sqrt(len(s.x)), 0.022) * side, 0.7 * canvas.pixel)
+    dart = np.clip(4.5 * canvas.pixel, 1.7 * radius, 2.8 * radius)
     places = np.stack([s.x, s.y], axis=1)
     headings = np.exp(1j * s.heading.astype(float))[:, None]
     trail_ends = places - headings.view(float) * np.minimum(s.speed, 5 * radius)[:, None]
 
     canvas.circles(places[~s.active & ~s.tagged], 0.4 * radius, MUTED)
-    for team, colour in ((runners, BLUE), (taggers, RED)):
-        for trail in zip(places[team], trail_ends[team].clip(0, side), strict=True):
-            canvas.line(trail, 0.7 * radius, TRAILS[colour])
+    if radius > 2 * canvas.pixel:  # in a crowd, trails would only be clutter
+        for i in np.flatnonzero(taggers | runners):
+            trail = [places[i], trail_ends[i].clip(0, side)]
+            canvas.line(trail, 0.7 * radius, DIM_RED if is_tagger[i] else DIM_BLUE)
     reach = scene.params.tagging_distance * side
-    if reach > 1.5 * radius:
-        canvas.circles(places[taggers], reach, TRAILS[RED], width=canvas.pixel)
+    if reach > 1.5 * dart:
+        canvas.circles(places[taggers], reach, DIM_RED, width=canvas.pixel)
 
     canvas.circles(places[runners], radius, BLUE)
-    draw_tags(canvas, places[s.tagged], max(3.5 * radius, 5 * canvas.pixel))
-    stamp(canvas, DART * headings[taggers] * 1.7 * radius, places[taggers], RED)
+    draw_tags(canvas, places[s.tagged], 2.4 * dart)
+    stamp(canvas, DART * headings[taggers] * dart, places[taggers], RED)
     canvas.circles(places[s.tagged], radius, BLUE)
