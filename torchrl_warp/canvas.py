@@ -41,6 +41,8 @@ class Canvas:
 
     def __init__(self, size: int) -> None:
         self._side = size * _OVERSAMPLING
+        # Pillow's work grows with a shape's size, seen or not, and states can blow up.
+        self._far = 16 * self._side
         self._image = Image.new("RGB", (self._side, self._side), BACKGROUND)
         self._pen = ImageDraw.Draw(self._image)
         self.look_at((0, 0), 2)
@@ -58,7 +60,7 @@ class Canvas:
         self, centres: ArrayLike, radius: float, colour: Colour, width: float | None = None
     ) -> None:
         """A disc around one point or each of many; rings if `width` is given."""
-        reach = float(radius) * self._scale
+        reach = self._length(radius)
         style: dict[str, Any] = {"fill": colour}
         if width is not None:
             style = {"outline": colour, "width": self._stroke(width)}
@@ -77,7 +79,7 @@ class Canvas:
         self, corner: ArrayLike, opposite: ArrayLike, colour: Colour, rounding: float = 0
     ) -> None:
         box = np.sort(self._project([corner, opposite]), axis=0).round().ravel().tolist()
-        self._pen.rounded_rectangle(box, round(rounding * self._scale), colour)
+        self._pen.rounded_rectangle(box, round(self._length(rounding)), colour)
 
     def caption(self, parts: Sequence[tuple[str, Colour]], *, right: bool = False) -> None:
         """Pieces of text, each in its colour, in a corner of the top tenth of the picture."""
@@ -93,13 +95,14 @@ class Canvas:
 
     def _project(self, points: ArrayLike) -> list[tuple[float, float]]:
         offsets = (np.asarray(points, float).reshape(-1, 2) - self._centre) * self._scale
-        # A state that has blown up is drawn out of sight: Pillow needs modest integers.
-        far = 16 * self._side
-        offsets = np.nan_to_num(offsets, nan=far).clip(-far, far)
+        offsets = np.nan_to_num(offsets, nan=self._far).clip(-self._far, self._far)
         return [(self._side / 2 + x, self._side / 2 - y) for x, y in offsets.tolist()]
 
+    def _length(self, length: float) -> float:
+        return min(self._far, float(length) * self._scale)
+
     def _stroke(self, width: float) -> int:
-        return max(round(width * self._scale), 1)
+        return max(round(self._length(width)), 1)
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,9 +1,21 @@
+from typing import ClassVar
+
 import numpy as np
 
 from torchrl_warp.reference import Reference
 
 
 class AcrobotReference(Reference):
+    scenarios: ClassVar = {
+        "light links": {
+            "LINK_MASS_1": 0.1,
+            "LINK_MASS_2": 0.1,
+            "LINK_MOI": 0.1,
+            "episode_length": 60,
+        },
+        "noisy motor": {"torque_noise_max": 0.5, "episode_length": 20},
+    }
+
     def reset(self) -> None:
         s, random = self.state, self.random()
         s.theta1, s.theta2, s.theta1_dot, s.theta2_dot = (

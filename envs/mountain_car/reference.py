@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import numpy as np
 
 from torchrl_warp.reference import Reference
@@ -26,12 +28,16 @@ class ValleyReference(Reference):
 
 
 class MountainCarReference(ValleyReference):
+    scenarios: ClassVar = {"strong motor": {"force": 0.01, "episode_length": 60}}
+
     def step(self) -> None:
         self.drive([-1, 0, 1][self.action] * self.params.force)
         self.reward = -1
 
 
 class MountainCarContinuousReference(ValleyReference):
+    scenarios: ClassVar = {"strong motor": {"power": 0.015, "episode_length": 60}}
+
     def step(self) -> None:
         throttle = float(self.action[0])
         self.drive(np.clip(throttle, -1, 1) * self.params.power)
