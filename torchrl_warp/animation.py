@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,6 @@ _FORMATS: dict[str, dict[str, Any]] = {
     ".webp": {"format": "WEBP", "lossless": True},
 }
 _FINAL_PAUSE_MS = 1000
-_PALETTE_SAMPLES = 16
 
 
 def animate(
@@ -88,6 +88,11 @@ def _play(env: EnvBase, policy: Policy, rows: list[int], steps: int) -> Iterator
 
 def _in_one_palette(frames: list[Image.Image]) -> list[Image.Image]:
     """With a palette per frame, still parts of the picture would flicker and be stored again."""
-    samples = frames[:: -max(len(frames) // _PALETTE_SAMPLES, 1)]
-    palette = Image.fromarray(np.vstack(samples)).quantize(127, Image.Quantize.FASTOCTREE)
+    # Every frame has a say, since a tag's colour may show in only one.
+    counts: Counter[Any] = Counter()
+    for frame in frames:
+        counts.update({rgb: n for n, rgb in frame.getcolors(frame.width * frame.height) or ()})
+    repeats = np.sqrt(list(counts.values())).astype(int)
+    samples = np.array(list(counts), np.uint8).repeat(repeats, axis=0)
+    palette = Image.fromarray(samples[None]).quantize(127, Image.Quantize.MEDIANCUT)
     return [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
