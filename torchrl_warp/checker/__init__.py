@@ -82,6 +82,11 @@ def _check_scenario(scenario: Scenario, devices: list[torch.device]) -> Scenario
         check = _BOOKS if env.reference is None else _REFERENCE
         judge = Judge(scenario, env, f"{check}, at the first reset")
         errors.append(against_reference.check_first_reset(judge))
+        run = trace.opening(scenario.make(device))
+        _, error = against_reference.check_steps(
+            judge.of(f"{check}, from the first reset", run), run
+        )
+        errors.append(error)
         env = scenario.make(device)
         run = trace.repeat(env, first) if first else trace.explore(env, scenario.num_episodes)
         expected, error = against_reference.check_steps(judge.of(check, run), run)

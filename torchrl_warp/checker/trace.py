@@ -52,11 +52,14 @@ def stack(steps: list[TensorDictBase]) -> TensorDictBase:
     return torch.stack(steps, 1).contiguous().cpu()
 
 
+def _head_starts(env: Env) -> torch.Tensor:
+    return torch.arange(env.num_envs, device=env.device) % min(env.episode_length, _MAX_HEAD_START)
+
+
 def staggered_start(env: Env) -> TensorDictBase:
     """Resets, then gives each row a different head start, so that time limits fall apart."""
     view = env.reset()
-    engine = env.engine
-    lead = torch.arange(env.num_envs, device=env.device) % min(env.episode_length, _MAX_HEAD_START)
+    engine, lead = env.engine, _head_starts(env)
     for step in range(int(lead.max())):
         engine.step(engine.sample(), lead > step, auto_reset=True)
     return view.update(env.view_tree.build(engine.observe()))
@@ -92,11 +95,12 @@ class Explorer:
         return env.action_tree.build(actions)
 
 
-def record(env: Env, act: Actor, enough: Callable[[int, torch.Tensor], bool]) -> Trace:
+def record(
+    env: Env, root: TensorDictBase, act: Actor, enough: Callable[[int, torch.Tensor], bool]
+) -> Trace:
     """Calls `step` and a masked `reset` until `enough(steps taken, episodes ended by row)`."""
     frames, actions, before, after = [], [], [], []
     ended = torch.zeros(env.num_envs, dtype=torch.int64, device=env.device)
-    root = staggered_start(env)
     state = env.get_state()
     for step in itertools.count():
         before.append(state)
@@ -117,6 +121,12 @@ def record(env: Env, act: Actor, enough: Callable[[int, torch.Tensor], bool]) ->
     return Trace(stack(frames), stack(actions), stack(before), stack(after))
 
 
+def opening(env: Env) -> Trace:
+    """The steps that `staggered_start` takes unseen, with the same actions."""
+    last = int(_head_starts(env).max())
+    return record(env, env.reset(), lambda _: env.rand_action(), lambda steps, _: steps > last + 1)
+
+
 def explore(env: Env, episodes: int) -> Trace:
     """Plays at random until every row has ended `episodes` episodes, and one step more."""
     finished_at: list[int] = []
@@ -128,10 +138,12 @@ def explore(env: Env, episodes: int) -> Trace:
             finished_at.append(steps)
         return False
 
-    return record(env, Explorer(env), enough)
+    return record(env, staggered_start(env), Explorer(env), enough)
 
 
 def repeat(env: Env, trace: Trace) -> Trace:
     """Plays the actions of `trace`."""
     actions = trace.actions.to(env.device).unbind(1)
-    return record(env, actions.__getitem__, lambda steps, _: steps == trace.steps)
+    return record(
+        env, staggered_start(env), actions.__getitem__, lambda steps, _: steps == trace.steps
+    )

@@ -1,0 +1,119 @@
+"""Correct environments pass, and the report says what that means."""
+
+import math
+
+import pytest
+import torch
+
+import torchrl_warp as tw
+from checker.bazaar import Bazaar
+from torchrl_warp.__main__ import main
+from torchrl_warp.envs import Pendulum
+
+SHORT = {"short": {"episode_length": 5}}
+
+
+@pytest.mark.parametrize("name", tw.envs.__all__)
+def test_every_built_in_environment(name):
+    scenarios = tw.registered()[name].reference.scenarios
+    report = tw.check_consistency(name, {"brief": {"episode_length": 20}, **scenarios}, num_envs=3)
+    assert "reference against kernel" in report.compared
+    assert "termination" not in report.skipped or not scenarios
+    for scenario in report.scenarios.values():
+        assert scenario.episodes >= 3 * 2
+        assert scenario.largest_error < 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", tw.envs.__all__)
+def test_every_built_in_environment_at_full_length(name, seed):
+    assert tw.check_consistency(name, num_envs=16, seed=seed).scenarios["default"].episodes >= 32
+
+
+def test_default_scenarios_with_masks_nesting_mixed_groups_and_statistics():
+    report = tw.check_consistency(Bazaar)
+    assert list(report.scenarios) == ["default", "varied parameters", "reset pool"]
+    default = report.scenarios["default"]
+    assert 0 < default.terminated < default.episodes
+    assert 0 < default.largest_error < 1e-5
+    assert ("CPU against CUDA" in report.skipped) != torch.cuda.is_available()
+    assert f"6 rows x {default.steps} steps" in str(report)
+
+
+def test_a_class_without_a_reference_is_checked_on_the_rest():
+    class Unreferenced(Bazaar):
+        reference = None
+
+    report = tw.check_consistency(Unreferenced, {"pool": {"reset_pool_size": 2}})
+    assert report.scenarios["pool"].largest_error is None
+    assert "routes" in report.compared
+    assert "not compared: reference against kernel, as Unreferenced has no reference" in str(report)
+
+
+def test_a_subclass_that_steps_through_python():
+    class Wrapped(Pendulum):
+        def _step(self, tensordict):
+            return super()._step(tensordict)
+
+    assert tw.check_consistency(Wrapped, SHORT).scenarios["short"].truncated >= 12
+
+
+def test_one_row_one_step_episodes_an_offset_and_a_large_seed():
+    config = {"episode_length": 1, "env_offset": 2**40, "num_envs": 1, "seed": 2**64 - 1}
+    scenario = tw.check_consistency("Pendulum", {"edge": config}).scenarios["edge"]
+    assert (scenario.num_envs, scenario.episodes) == (1, scenario.steps)
+
+
+def test_an_angle_on_its_seam_may_wrap_either_way():
+    rest = {"theta": [math.pi, -math.pi], "theta_dot": [0, 0]}
+    config = {"episode_length": 2, "reset_pool": rest, "dt": 1e-9}
+    assert tw.check_consistency("Pendulum", {"seam": config}).scenarios["seam"].largest_error < 1e-4
+
+
+def test_actions_are_fresh_and_clipped_and_rows_end_apart():
+    seen = []
+
+    class Spy(Pendulum.reference):
+        def step(self):
+            seen.append((self.clock, float(self.action[0])))
+            super().step()
+
+    class Watched(Pendulum):
+        reference = Spy
+
+    entropy = torch.get_rng_state()
+    steps = tw.check_consistency(Watched, SHORT, 2, devices="cpu").scenarios["short"].steps
+    clocks, actions = zip(*seen[-2 * steps :], strict=True)
+    assert (clocks[0], clocks[steps]) == (1, 2)
+    assert (min(actions), max(actions)) == (-2, 2)
+    assert len(set(actions)) > steps
+    assert torch.get_rng_state().equal(entropy)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"configs": {}}, "configs is empty"),
+        ({"configs": {"g": 9.8}}, "by scenario"),
+        ({"configs": {"a": {"device": "cpu"}}}, "devices"),
+        ({"configs": {"a": {"gg": 1}}}, "gg"),
+        ({"num_envs": 0}, "num_envs"),
+        ({"num_episodes": 0}, "num_episodes"),
+        ({"atol": math.inf}, "atol"),
+        ({"rtol": math.nan}, "rtol"),
+        ({"devices": []}, "devices is empty"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        tw.check_consistency("Pendulum", **arguments)
+
+
+def test_the_commands_exit_status(capsys):
+    command = ["check", "Pendulum", "--config", '{"episode_length": 5}', "--num-envs", "2"]
+    assert main(command) == 0
+    assert "Pendulum is consistent" in capsys.readouterr().out
+    assert main([*command, "--rtol", "0", "--atol", "0"]) == 1
+    assert "replay: tw.check_consistency('Pendulum'" in capsys.readouterr().err
+    assert main(["check", "Pendulu"]) == 2
