@@ -9,9 +9,10 @@ struct Rules : tw::Row {
   // An agent sees the motion features of another relative to its own, and the rest as they are.
   static constexpr int kMotionFeatures = 5, kFeatures = 7;
 
-  float features[kFeatures][kAgents];
+  float features[kFeatures * kAgents];
+  int present[kAgents];  // who was in the game before the last step's tags
   int catches[kTaggers];
-  tw::Nearest<kRunners, kTaggers> nearest_tagger;
+  tw::NearestWithin<kRunners, kTaggers> nearest_tagger;
   tw::Neighbours<kAgents, kFullObservation ? 0 : kSlots> neighbours;
 
   TW_FN void reset() {
@@ -74,7 +75,7 @@ struct Rules : tw::Row {
     const bool runners_exit = tables->runners_exit;
     tw::each(kTaggers, [&](int i) { catches[i] = state.tagged[i] = 0; });
     tw::scatter(kRunners, [&](int r) {
-      const int i = kTaggers + r, tagger = nearest_tagger.of[r];
+      const int i = kTaggers + r, tagger = nearest_tagger.of(r);
       state.tagged[i] = tagger != tw::kNobody;
       if (tagger == tw::kNobody) return;
       tw::fetch_add(catches[tagger], 1);
@@ -84,21 +85,18 @@ struct Rules : tw::Row {
     tw::each(kTaggers, [&](int i) { reward[i] += catches[i] * params.tag_reward_for_tagger; });
   }
 
-  // Who was in the game before the last step's tags.
-  int present[kAgents];
-
   TW_FN void observe() {
     const float diagonal = 1.41421354f * params.grid_length, top_speed = params.max_speed + 1e-10f;
     tw::each(kAgents, [&](int i) {
       alive[i][0] = state.active[i];
       present[i] = state.active[i] | state.tagged[i];
-      features[0][i] = state.x[i] / diagonal;
-      features[1][i] = state.y[i] / diagonal;
-      features[2][i] = state.speed[i] / top_speed;
-      features[3][i] = state.acceleration[i] / top_speed;
-      features[4][i] = state.heading[i] / kFullTurn;
-      features[5][i] = i < kTaggers;
-      features[6][i] = present[i];
+      feature(0, i) = state.x[i] / diagonal;
+      feature(1, i) = state.y[i] / diagonal;
+      feature(2, i) = state.speed[i] / top_speed;
+      feature(3, i) = state.acceleration[i] / top_speed;
+      feature(4, i) = state.heading[i] / kFullTurn;
+      feature(5, i) = i < kTaggers;
+      feature(6, i) = present[i];
     });
     const float time = static_cast<float>(clock) / episode_length;
     kFullObservation ? observe_everyone(time) : observe_neighbours(time);
@@ -107,10 +105,10 @@ struct Rules : tw::Row {
   TW_FN void observe_everyone(float time) {
     tw::each(kAgents, [&](int i) {
       for (int f = 0; f < kFeatures; ++f) {
-        const float own = f < kMotionFeatures ? features[f][i] : 0;
+        const float own = f < kMotionFeatures ? feature(f, i) : 0;
         const bool hidden = f < kMotionFeatures && !present[i];
         for (int m = 0; m < kSlots; ++m) {
-          const float before = features[f][m], after = features[f][m + 1];
+          const float before = feature(f, m), after = feature(f, m + 1);
           observation[i][f * kSlots + m] = hidden ? 0 : (m < i ? before : after) - own;
         }
       }
@@ -127,15 +125,20 @@ struct Rules : tw::Row {
         return;
       }
       float own[kFeatures] = {};
-      for (int f = 0; f < kMotionFeatures; ++f) own[f] = features[f][i];
+      for (int f = 0; f < kMotionFeatures; ++f) own[f] = feature(f, i);
       for (int m = 0; m < kSlots; ++m) {
-        const int j = neighbours.of[i][m];
+        const int j = neighbours.of(i, m);
         for (int f = 0; f < kFeatures; ++f) {
-          seen[f * kSlots + m] = j == tw::kNobody ? 0 : features[f][j] - own[f];
+          seen[f * kSlots + m] = j == tw::kNobody ? 0 : feature(f, j) - own[f];
         }
       }
       seen[kFeatures * kSlots] = time;
     });
+  }
+
+  // Each mode keeps together what it reads together.
+  TW_FN float& feature(int f, int agent) {
+    return features[kFullObservation ? f * kAgents + agent : agent * kFeatures + f];
   }
 
   // Choice 0 does nothing. The others are evenly spaced from `low` to `high`.

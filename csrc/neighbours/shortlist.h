@@ -2,6 +2,16 @@
 #pragma once
 
 #include "engine/math.h"
+#ifndef __CUDACC__
+#include "cpu/pack.h"
+#endif
+
+// Keeps a short loop whole, which GCC then vectorises far better than its unrolled parts.
+#ifdef __CUDACC__
+#define TW_AS_VECTOR
+#else
+#define TW_AS_VECTOR _Pragma("GCC unroll 1")
+#endif
 
 namespace tw {
 
@@ -10,26 +20,26 @@ constexpr int kNobody = -1;
 // Candidates come in batches. A packet of seekers meets each batch together, one seeker to a lane.
 constexpr int kBatch = 8;
 
-// A rank is a distance's bits above an id, so one comparison also settles ties. Positive doubles
-// order as their bits do, and unlike 64-bit integers they have a vector min and max on every CPU.
+// Read as one number, a rank has a distance above an id, so one comparison also settles ties.
+struct Rank {
+  static constexpr int kNeverSubnormal = 1 << 20;  // which a CPU may be set to treat as 0
+
+  int id, remoteness;
+
+  static TW_FN Rank of(float distance, int id) {
+    return {id, bit_cast<int>(distance) + kNeverSubnormal};
+  }
+};
+
+// The ranks of a register's worth of lanes. Positive doubles order as their bits do, and unlike
+// 64-bit integers they have a vector min and max on every CPU.
 #ifdef __CUDACC__
-using Rank = uint64_t;
 constexpr int kPacket = 1;
+using Ranks = uint64_t;
 #else
-using Rank = double;
 constexpr int kPacket = 8;
+typedef double Ranks __attribute__((vector_size(sizeof(Pack))));
 #endif
-
-TW_FN Rank rank_of(float distance, uint32_t id) {
-  constexpr uint32_t kNeverSubnormal = 1 << 20;  // which the CPU may be set to treat as 0
-  return bit_cast<Rank>(uint64_t{bit_cast<uint32_t>(distance) + kNeverSubnormal} << 32 | id);
-}
-
-TW_FN int id_of(Rank rank) { return static_cast<int>(bit_cast<uint64_t>(rank)); }
-
-TW_FN float distance_of(Rank rank) {
-  return bit_cast<float>(static_cast<uint32_t>(bit_cast<uint64_t>(rank) >> 32) - (1 << 20));
-}
 
 // Calls f(i) for i in [0, kCount). Short loops are unrolled, so their arrays stay in registers.
 template <int kCount, class F>
@@ -41,13 +51,13 @@ TW_FN void repeat(F f) {
   }
 }
 
-TW_FN void put_in_order(Rank& first, Rank& second) {
-  const Rank least = min(first, second);
-  second = max(second, first), first = least;
+TW_FN void put_in_order(Ranks& first, Ranks& second) {
+  const Ranks least = min(first, second);
+  second = max(first, second), first = least;
 }
 
 // Batcher's odd-even merge sort.
-TW_FN void sort_batch(Rank (&batch)[kBatch]) {
+TW_FN void sort_batch(Ranks (&batch)[kBatch]) {
   unroll<0, 19>([&](auto i) TW_INLINE {
     constexpr int kPairs[][2] = {{0, 1}, {2, 3}, {4, 5}, {6, 7}, {0, 2}, {1, 3}, {4, 6},
                                  {5, 7}, {1, 2}, {5, 6}, {0, 4}, {1, 5}, {2, 6}, {3, 7},
@@ -61,7 +71,7 @@ constexpr int bits_for(int count) { return count <= 1 ? 0 : 1 + bits_for((count 
 
 // Sorts ranks that rise and then fall: Batcher's bitonic merge, counted from the end.
 template <int kCount>
-TW_FN void sort_peak(Rank (&ranks)[kCount]) {
+TW_FN void sort_peak(Ranks (&ranks)[kCount]) {
   constexpr int kRounds = bits_for(kCount);
   repeat<kRounds>([&](int round) TW_INLINE {
     const int stride = 1 << (kRounds - 1 - round);
@@ -77,36 +87,48 @@ template <int kWanted>
 class Shortlist {
  public:
   // Only candidates strictly within the radius count.
-  TW_FN explicit Shortlist(float radius) : limit_(rank_of(radius, 0)) {
+  TW_FN explicit Shortlist(float radius) {
     repeat<kWanted>([&](int k) TW_INLINE {
-      for (int lane = 0; lane < kPacket; ++lane) best_[k][lane] = limit_;
+      for (int lane = 0; lane < kPacket; ++lane) best_[k][lane] = Rank::of(radius, 0);
     });
+    limit_ = best_[0][0].remoteness;
   }
 
   TW_FN void offer(const Rank (&candidates)[kBatch][kPacket]) {
-    _Pragma("GCC unroll 1") for (int lane = 0; lane < kPacket; ++lane) {
-      Rank batch[kBatch], best[kWanted];
-      repeat<kBatch>([&](int c) TW_INLINE { batch[c] = candidates[c][lane]; });
+    for (int lane = 0; lane < kPacket; lane += sizeof(Ranks) / sizeof(Rank)) {
+      Ranks batch[kBatch], best[kWanted];
+      repeat<kBatch>([&](int c) TW_INLINE { batch[c] = load(&candidates[c][lane]); });
       sort_batch(batch);
-      repeat<kWanted>([&](int k) TW_INLINE {
-        const int rival = kWanted - 1 - k;
-        best[k] = rival < kBatch ? min(best_[k][lane], batch[rival % kBatch]) : best_[k][lane];
-      });
+      repeat<kWanted>([&](int k) TW_INLINE { best[k] = load(&best_[k][lane]); });
+      repeat<min(kWanted, kBatch)>(
+          [&](int c) TW_INLINE { best[kWanted - 1 - c] = min(best[kWanted - 1 - c], batch[c]); });
       sort_peak(best);
-      repeat<kWanted>([&](int k) TW_INLINE { best_[k][lane] = best[k]; });
+      repeat<kWanted>([&](int k) TW_INLINE { store(&best_[k][lane], best[k]); });
     }
   }
 
-  // What a candidate has to beat.
-  TW_FN Rank worst(int lane) const { return best_[kWanted - 1][lane]; }
+  // Whether a candidate of this rank would get in.
+  TW_FN bool admits(int lane, Rank rank) const {
+    const Rank worst = best_[kWanted - 1][lane];
+    return rank.remoteness < worst.remoteness + (rank.id < worst.id);
+  }
 
   TW_FN int id(int k, int lane) const {
-    return best_[k][lane] < limit_ ? id_of(best_[k][lane]) : kNobody;
+    const Rank rank = best_[k][lane];
+    return rank.remoteness < limit_ ? rank.id : kNobody;
   }
 
  private:
-  alignas(8 * kPacket) Rank best_[kWanted][kPacket];
-  Rank limit_;
+  static TW_FN Ranks load(const Rank* from) {
+    Ranks ranks;
+    memcpy(&ranks, from, sizeof ranks);
+    return ranks;
+  }
+
+  static TW_FN void store(Rank* to, Ranks ranks) { memcpy(to, &ranks, sizeof ranks); }
+
+  alignas(Ranks) Rank best_[kWanted][kPacket];
+  int limit_;
 };
 
 }  // namespace tw

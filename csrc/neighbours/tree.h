@@ -28,8 +28,9 @@ class Tree : public SortedCrowd<kCount> {
   TW_FN void visit(Seekers& seekers, uint32_t place) const {
     if (this->size == 0) return;
     const int home = min(this->curve.find(place), this->size - 1) / kBatch;
-    const int first = max(home - Seekers::kSeeds, 0);
-    const int last = min(home + Seekers::kSeeds, this->batches() - 1);
+    constexpr int kAround = Seekers::kWanted > 1;
+    const int first = max(home - kAround, 0);
+    const int last = min(home + kAround, this->batches() - 1);
     for (int batch = first; batch <= last; ++batch) seekers.meet(*this, batch);
 
     for (int done = kFirstLeaf + home; done > 0; done = parent(done)) {
@@ -93,18 +94,16 @@ class Tree : public SortedCrowd<kCount> {
   // A bit for each child that may matter. Rounding is monotonic, so nobody in a box ranks better
   // than its nearest point would with its least id.
   template <class Seekers>
-  TW_FN uint32_t promising(const Seekers& seekers, int node) const {
+  TW_PASS uint32_t promising(const Seekers& seekers, int node) const {
     uint32_t children = 0;
-    _Pragma("GCC unroll 1") for (int c = 0; c < kFan; ++c) {
+    TW_AS_VECTOR
+    for (int c = 0; c < kFan; ++c) {
       const Box box = boxes_[node].get(c);
       bool matters = false;
       repeat<kPacket>([&](int lane) TW_INLINE {
-        const float x = seekers.x[lane], y = seekers.y[lane];
-        const float gap =
-            length(clamp(x, box.left, box.right) - x, clamp(y, box.bottom, box.top) - y);
-        const Rank worst = seekers.shortlist.worst(lane);
-        matters |=
-            bit_cast<int>(gap) < bit_cast<int>(distance_of(worst)) + (box.least_id < id_of(worst));
+        const float x = seekers.x[lane], dx = max(min(x, box.right), box.left) - x;
+        const float y = seekers.y[lane], dy = max(min(y, box.top), box.bottom) - y;
+        matters |= seekers.shortlist.admits(lane, Rank::of(length(dx, dy), box.least_id));
       });
       children |= uint32_t{matters} << c;
     }

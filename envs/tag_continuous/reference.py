@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import numpy as np
 
 from torchrl_warp.reference import Reference
@@ -12,6 +14,8 @@ def action_table(low: float, high: float, levels: int) -> np.ndarray:
 
 class TagContinuousReference(Reference):
     """In float32 throughout, since walls, speed caps and tags are thresholds."""
+
+    scenarios: ClassVar = {"easy tags": {"tagging_distance": 0.25, "episode_length": 30}}
 
     alive: np.ndarray
 
