@@ -6,6 +6,14 @@
 
 namespace tw {
 
+TW_FN int lowest_bit(int bits) {
+#ifdef __CUDA_ARCH__
+  return __ffs(bits) - 1;
+#else
+  return __builtin_ctz(bits);
+#endif
+}
+
 template <int kCount>
 class Tree : public SortedCrowd<kCount> {
  public:
@@ -39,7 +47,7 @@ class Tree : public SortedCrowd<kCount> {
       uint64_t pending = promising(seekers, node) & ~(1 << (done - 1) % kFan);
       while (pending) {
         for (; !(pending & 255); pending >>= kFan) node = parent(node);
-        const int child = node * kFan + 1 + __builtin_ctz(static_cast<uint32_t>(pending));
+        const int child = node * kFan + 1 + lowest_bit(pending & 255);
         pending &= pending - 1;
         if (child < kFirstLeaf) {
           node = child;
