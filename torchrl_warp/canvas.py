@@ -78,7 +78,8 @@ class Canvas:
     def rectangle(
         self, corner: ArrayLike, opposite: ArrayLike, colour: Colour, rounding: float = 0
     ) -> None:
-        box = np.sort(self._project([corner, opposite]), axis=0).round().ravel().tolist()
+        corners = np.array(self._project(corner) + self._project(opposite)).round()
+        box = [*corners.min(axis=0), *corners.max(axis=0)]
         self._pen.rounded_rectangle(box, round(self._length(rounding)), colour)
 
     def caption(self, parts: Sequence[tuple[str, Colour]], *, right: bool = False) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -48,7 +48,7 @@ class Env(EnvHooks):
     reference: ClassVar[type[Reference] | None] = None
     """The same rules in plain NumPy, for the checker."""
 
-    drawing: ClassVar[Callable[[Canvas, Scene], None] | None] = None
+    drawing: ClassVar["staticmethod[[Canvas, Scene], None] | None"] = None
     """The function that draws one row, for `render`."""
 
     default_episode_length: ClassVar[int] = 100
