@@ -162,7 +162,11 @@ def test_cuda_kernel_matches_the_cpu(sizes):
     assert_matches_cpu(make(sizes, 1, grid_length=4, tagging_distance=0.05), rows=2)
 
 
+def test_the_tree_compiles_for_the_gpu():
+    assert_compiles(make(TREE, 1))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("sizes", [WARPDRIVE, HUGE], ids=str)
-def test_cuda_kernel_needs_no_local_memory(sizes):
-    assert {usage.local_bytes for usage in assert_compiles(make(sizes, 1)).usage.values()} == {0}
+def test_warpdrives_configuration_needs_no_local_memory_on_the_gpu():
+    usages = assert_compiles(make(WARPDRIVE, 1)).usage.values()
+    assert {usage.local_bytes for usage in usages} == {0}

@@ -26,7 +26,7 @@ struct Seekers {
   template <class Crowd>
   TW_PASS void meet(const Crowd& crowd, int batch) {
     alignas(Ranks) Rank ranks[kBatch][kPacket];
-    repeat<kBatch>([&](int c) TW_INLINE {
+    short_loop<kBatch>([&](int c) TW_INLINE {
       const int j = batch * kBatch + c, other = crowd.id[j];
       const float other_x = crowd.x[j], other_y = crowd.y[j];
       TW_AS_VECTOR
@@ -56,7 +56,7 @@ TW_FN void search(const Crowd& crowd, const Targets& targets, float radius,
     }
     for (int lane = 0; lane < kPacket; ++lane) {
       int* found = nearest[seekers.id[lane]];
-      repeat<kWanted>([&](int k) TW_INLINE { found[k] = seekers.shortlist.id(k, lane); });
+      short_loop<kWanted>([&](int k) TW_INLINE { found[k] = seekers.shortlist.id(k, lane); });
     }
   });
 }
@@ -107,7 +107,7 @@ class NearestWithin {
 
   static TW_FN int scan(Points seekers, int i, Points targets, float least) {
     int nearest = kNobody;
-    repeat<kTargets>([&](int j) TW_INLINE {
+    short_loop<kTargets>([&](int j) TW_INLINE {
       const float distance = length(targets.x[j] - seekers.x[i], targets.y[j] - seekers.y[i]);
       const bool nearer = (targets.present[j] != 0) & (distance < least);
       least = nearer ? distance : least, nearest = nearer ? j : nearest;

@@ -43,7 +43,7 @@ typedef double Ranks __attribute__((vector_size(sizeof(Pack))));
 
 // Calls f(i) for i in [0, kCount). Short loops are unrolled, so their arrays stay in registers.
 template <int kCount, class F>
-TW_FN void repeat(F f) {
+TW_FN void short_loop(F f) {
   if constexpr (kCount <= 32) {
     unroll<0, kCount>([&](int i) TW_INLINE { f(i); });
   } else {
@@ -73,9 +73,9 @@ constexpr int bits_for(int count) { return count <= 1 ? 0 : 1 + bits_for((count 
 template <int kCount>
 TW_FN void sort_peak(Ranks (&ranks)[kCount]) {
   constexpr int kRounds = bits_for(kCount);
-  repeat<kRounds>([&](int round) TW_INLINE {
+  short_loop<kRounds>([&](int round) TW_INLINE {
     const int stride = 1 << (kRounds - 1 - round);
-    repeat<kCount>([&](int i) TW_INLINE {
+    short_loop<kCount>([&](int i) TW_INLINE {
       const int later = kCount - 1 - i;
       if (!(i & stride) && later >= stride) put_in_order(ranks[later - stride], ranks[later]);
     });
@@ -88,7 +88,7 @@ class Shortlist {
  public:
   // Only candidates strictly within the radius count.
   TW_FN explicit Shortlist(float radius) {
-    repeat<kWanted>([&](int k) TW_INLINE {
+    short_loop<kWanted>([&](int k) TW_INLINE {
       for (int lane = 0; lane < kPacket; ++lane) best_[k][lane] = Rank::of(radius, 0);
     });
     limit_ = best_[0][0].remoteness;
@@ -97,13 +97,13 @@ class Shortlist {
   TW_FN void offer(const Rank (&candidates)[kBatch][kPacket]) {
     for (int lane = 0; lane < kPacket; lane += sizeof(Ranks) / sizeof(Rank)) {
       Ranks batch[kBatch], best[kWanted];
-      repeat<kBatch>([&](int c) TW_INLINE { batch[c] = load(&candidates[c][lane]); });
+      short_loop<kBatch>([&](int c) TW_INLINE { batch[c] = load(&candidates[c][lane]); });
       sort_batch(batch);
-      repeat<kWanted>([&](int k) TW_INLINE { best[k] = load(&best_[k][lane]); });
-      repeat<min(kWanted, kBatch)>(
+      short_loop<kWanted>([&](int k) TW_INLINE { best[k] = load(&best_[k][lane]); });
+      short_loop<min(kWanted, kBatch)>(
           [&](int c) TW_INLINE { best[kWanted - 1 - c] = min(best[kWanted - 1 - c], batch[c]); });
       sort_peak(best);
-      repeat<kWanted>([&](int k) TW_INLINE { store(&best_[k][lane], best[k]); });
+      short_loop<kWanted>([&](int k) TW_INLINE { store(&best_[k][lane], best[k]); });
     }
   }
 

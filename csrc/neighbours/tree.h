@@ -108,7 +108,7 @@ class Tree : public SortedCrowd<kCount> {
     for (int c = 0; c < kFan; ++c) {
       const Box box = boxes_[node].get(c);
       bool matters = false;
-      repeat<kPacket>([&](int lane) TW_INLINE {
+      short_loop<kPacket>([&](int lane) TW_INLINE {
         const float x = seekers.x[lane], dx = max(min(x, box.right), box.left) - x;
         const float y = seekers.y[lane], dy = max(min(y, box.top), box.bottom) - y;
         matters |= seekers.shortlist.admits(lane, Rank::of(length(dx, dy), box.least_id));

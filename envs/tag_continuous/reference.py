@@ -23,7 +23,7 @@ class TagContinuousReference(Reference):
     def is_tagger(self) -> np.ndarray:
         return np.arange(len(self.state.x)) < self.constants.kTaggers
 
-    def distances(self, agent: int, others: np.ndarray) -> np.ndarray:
+    def distances(self, agent: int | np.integer, others: np.ndarray) -> np.ndarray:
         x, y = self.state.x, self.state.y
         return np.sqrt((x[others] - x[agent]) ** 2 + (y[others] - y[agent]) ** 2)
 
