@@ -117,7 +117,11 @@ class Collector(ResumableCollector):
     def rollout(self) -> Any:
         self.resume_trajectories()
         if self.slow_path_reason is not None:
-            return self.stock_rollout()
+            try:
+                return self.stock_rollout()
+            except KeyboardInterrupt:  # on any other error, TorchRL shuts the collector down
+                self.reset()  # the rows, or a transform, may be a step ahead of what is carried
+                raise
         if self.pre_collect_hook is not None:
             self.pre_collect_hook()
         if self.reset_at_each_iter:

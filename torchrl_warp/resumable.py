@@ -4,6 +4,9 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
+from torch.nn.parameter import is_lazy
+
 from torchrl_warp import checkpoint
 from torchrl_warp.env import Env
 from torchrl_warp.internals import CollectorHooks, Unsent, base_of
@@ -34,6 +37,7 @@ class ResumableCollector(CollectorHooks):
         state = super().state_dict()
         # Transforms hand out their live statistics, which would move on without the rest.
         state["env_state_dict"] = copy.deepcopy(state["env_state_dict"])
+        state["observation_keys"] = self._observation_keys()
         state["carried"] = checkpoint.save_tensordict(self.carried)
         unsent = self._restored or self.unsent_trajectories
         state["unsent"] = _map_trajectories(checkpoint.save_tensordict, unsent)
@@ -54,8 +58,12 @@ class ResumableCollector(CollectorHooks):
         unsent = _map_trajectories(
             lambda saved: checkpoint.load_tensordict(saved, stored), state_dict["unsent"]
         )
+        own = super().state_dict()
+        if (theirs := state_dict["observation_keys"]) != (ours := self._observation_keys()):
+            raise ValueError(f"the checkpoint has observations {theirs}, and this has {ours}")
+        _check_fit(state_dict, own, options.get("strict", True))
         # When strict, TorchRL wants a policy state even from a policy that has none.
-        options.setdefault("strict", "policy_state_dict" in super().state_dict())
+        options.setdefault("strict", "policy_state_dict" in own)
         transforms = copy.deepcopy(state_dict["env_state_dict"])
         super().load_state_dict({**state_dict, "env_state_dict": transforms}, **options)
         if load_env is not None:
@@ -65,6 +73,24 @@ class ResumableCollector(CollectorHooks):
         elif self.track_traj_ids:
             carried.set(IDS, self.carried.get(IDS))
         self.carried, self._restored = carried, unsent
+
+    def _observation_keys(self) -> list[str]:
+        return sorted(map(str, self.env.observation_keys))
+
+
+def _check_fit(saved: Mapping[str, Any], own: Mapping[str, Any], strict: bool) -> None:
+    """TorchRL and torch would load whatever fits before they complain about the rest."""
+    for name in ("frames", "iter", "env_state_dict", *(["policy_state_dict"] if strict else [])):
+        if name in own and name not in saved:
+            raise ValueError(f"the checkpoint lacks {name!r}")
+    for name in ("env_state_dict", "policy_state_dict"):
+        if strict and name in own and (odd := saved[name].keys() ^ own[name].keys()):
+            raise ValueError(f"the checkpoint's {name} and this one's differ in {sorted(odd)}")
+    for key, weight in own.get("policy_state_dict", {}).items():
+        given = saved.get("policy_state_dict", {}).get(key, weight)
+        if isinstance(weight, torch.Tensor) and not is_lazy(weight) and given.shape != weight.shape:
+            shapes = f"{list(given.shape)}, and this policy's {list(weight.shape)}"
+            raise ValueError(f"the checkpoint's {key} has shape {shapes}")
 
 
 def _map_trajectories(convert: Callable[[Any], Any], unsent: Unsent) -> Unsent:
