@@ -1,0 +1,1 @@
+"""TorchRL's multi-process and distributed collectors over our environments."""
