@@ -192,7 +192,7 @@ def test_different_cpus_share_only_what_both_can_run(monkeypatch, remove_compile
 
     *better, baseline = toolchain.CPU_LEVELS
     monkeypatch.setattr(toolchain, "host_cpu", lambda: "an old CPU")
-    monkeypatch.setattr(toolchain, "_host_features", set)
+    monkeypatch.setattr("llvmlite.binding.get_host_cpu_features", dict)
     for level in better:
         cache.build(SOURCE, toolchain.cpu_recipe(level))
     with monkeypatch.context() as bare:

@@ -39,7 +39,7 @@ def build(source: str, recipe: Recipe, extra: LinkInputs | None = None) -> Path:
     """
     root = cache_dir()
     try:
-        _open(root)
+        open_root()
         if recipe.compiler is not None:
             return _find_or_compile(root / _key(source, recipe), source, recipe, extra)
         if library := _find_substitute(root, source, recipe):
@@ -61,11 +61,14 @@ def _unusable(reason: str) -> BuildError:
     )
 
 
-def _open(root: Path) -> None:
+def open_root() -> Path:
+    """Makes the cache if there is none, and refuses one that code must not be loaded from."""
+    root = cache_dir()
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     _require_private(root)
     if os.statvfs(root).f_flag & os.ST_NOEXEC:
         raise _unusable("its file system is mounted noexec")
+    return root
 
 
 def _require_private(path: Path) -> None:

@@ -91,8 +91,9 @@ def find_nvcc() -> str | None:
     return _first_program(*packaged, *system)
 
 
-def _host_features() -> set[str]:
-    return {name for name, has in llvmlite.binding.get_host_cpu_features().items() if has}
+def runnable_levels() -> list[str]:
+    features = {name for name, has in llvmlite.binding.get_host_cpu_features().items() if has}
+    return [level for level, needs in CPU_LEVELS.items() if needs <= features]
 
 
 @functools.cache
@@ -132,8 +133,7 @@ def cpu_recipe(level: str | None = None) -> Recipe:
     if level is not None:
         return _cxx((*flags, f"-march={level}"), (), "")
     native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
-    features = _host_features()
-    runnable = tuple(cpu_recipe(name) for name, needs in CPU_LEVELS.items() if needs <= features)
+    runnable = tuple(map(cpu_recipe, runnable_levels()))
     return dataclasses.replace(_cxx((*flags, native), (), host_cpu()), substitutes=runnable)
 
 
