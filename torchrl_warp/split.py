@@ -49,8 +49,8 @@ def split_trajectories(
 
 
 def _parts(key: NestedKey) -> Key:
-    key = unravel_key(key)
-    return (key,) if isinstance(key, str) else key
+    flat: Any = unravel_key(key)
+    return (flat,) if isinstance(flat, str) else flat
 
 
 def _count_trajectories(done: torch.Tensor) -> torch.Tensor:

@@ -45,7 +45,8 @@ class ParallelEnv(pettingzoo.ParallelEnv):
                 self._places[agent] = team, index
                 self.observation_spaces[agent] = self._observations[team].space()
                 self.action_spaces[agent] = action_space(group.action)
-        self.possible_agents, self.agents = list(self._places), []
+        self.possible_agents = list(self._places)
+        self.agents: list[str] = []
         self._whole_game = Observations(observation_fields(declaration.observation, None))
         if declaration.observation:
             self.state_space = self._whole_game.space()
@@ -67,7 +68,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
     def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:  # type: ignore[override]
         """Takes an action from every agent in `agents`. Those of the others are ignored."""
         self._require_reset()
-        checks.known(self.metadata["name"], "agent", actions, self.possible_agents)
+        checks.known(str(self), "agent", actions, self.possible_agents)
         agents = self.agents
         if not agents:
             return {}, {}, {}, {}, {}

@@ -17,7 +17,7 @@ def action_space(action: Action) -> spaces.Space:
     if isinstance(action, Continuous):
         return spaces.Box(*np.array([action.low, action.high], np.float32))
     sizes = action.sizes
-    return spaces.Discrete(sizes[0]) if len(sizes) == 1 else spaces.MultiDiscrete(sizes)
+    return spaces.Discrete(sizes[0]) if len(sizes) == 1 else spaces.MultiDiscrete(list(sizes))
 
 
 class Observations:
@@ -43,11 +43,10 @@ class Observations:
 
     def read(self, arrays: Arrays, *index: int) -> Any:
         """The observation of the row or agent at `index`, or of all."""
+        at: Any = (*index, ...)  # the ellipsis keeps a single number an array
         if self._is_lone:
-            return arrays[*self._prefix, "observation"][*index, ...]
-        values: dict[Key, Any] = {
-            key: arrays[self._prefix + key][*index, ...] for key in self._fields
-        }
+            return arrays[*self._prefix, "observation"][at]
+        values: dict[Key, Any] = {key: arrays[self._prefix + key][at] for key in self._fields}
         if self._choices:
             ends = list(itertools.accumulate(self._choices))
             masks = np.split(values[_MASK].view(np.int8), ends[:-1], axis=-1)
@@ -57,7 +56,7 @@ class Observations:
 
 def _box(field: Field) -> spaces.Box:
     if field.dtype is bool:
-        return spaces.Box(0, 1, field.shape, np.bool_)
+        return spaces.Box(0, 1, field.shape, np.bool_)  # type: ignore[arg-type]
     limit, dtype = (np.inf, np.float32) if field.dtype is float else (2**31, np.int64)
     low, high = (-limit if field.low is None else field.low), field.high
     return spaces.Box(low, limit if high is None else high, field.shape, dtype)

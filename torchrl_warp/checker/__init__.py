@@ -15,6 +15,7 @@ from torchrl_warp.checker.scenario import Config, Scenario, default_configs
 from torchrl_warp.checker.verdict import ConsistencyError, Judge
 from torchrl_warp.engine import resolve_device
 from torchrl_warp.env import Env
+from torchrl_warp.layout import FLAGS
 
 __all__ = ["ConsistencyError", "Report", "ScenarioReport", "check_consistency"]
 
@@ -100,9 +101,11 @@ def _check_scenario(scenario: Scenario, devices: list[torch.device]) -> Scenario
         postprocs.check_postprocs(judge, collected, expected)
 
     assert first is not None
-    ends = (int(first.frames["next", flag].sum()) for flag in ("done", "terminated", "truncated"))
+    ended, terminated, truncated = (int(first.frames["next", flag].sum()) for flag in FLAGS)
     largest = None if env.reference is None else max(errors)
-    return ScenarioReport(tuple(map(str, devices)), env.num_envs, first.steps, *ends, largest)
+    return ScenarioReport(
+        tuple(map(str, devices)), env.num_envs, first.steps, ended, terminated, truncated, largest
+    )
 
 
 def _checked_tolerance(name: str, value: Any) -> float:

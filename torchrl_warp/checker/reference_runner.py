@@ -30,7 +30,7 @@ class ReferenceRunner:
         self._reference, self._episode_length = env.reference, env.episode_length
         self._pool = None if env.reset_pool is None else env.reset_pool.cpu()
         self._params = {name: values.cpu().numpy() for name, values in env.params.items()}
-        self._state = [("state", name) for name in layout.declaration.state]
+        self._state: list[Key] = [("state", name) for name in layout.declaration.state]
         self._observed = [k for k, s in layout.slots.items() if s.word in layout.observation_words]
         self._constants = {
             name: np.float32(value) if isinstance(value, float) else value
@@ -39,7 +39,7 @@ class ReferenceRunner:
         self._tables = {}
         for name, value in layout.declaration.tables.items():
             dtype = _DTYPES[layout.tables[name].field.dtype]
-            table = checks.tensor(name, value).cpu().double().numpy().astype(dtype)
+            table: np.ndarray = checks.tensor(name, value).cpu().double().numpy().astype(dtype)
             table.flags.writeable = False
             self._tables[name] = table[()]
 
