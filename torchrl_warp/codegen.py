@@ -102,7 +102,7 @@ def _fields(layout: Layout) -> list[str]:
     for name, entries in itertools.groupby(layout.slots.items(), lambda entry: entry[0][0]):
         if name in ("params", "state"):
             structs.append(_struct(name.title(), (_member(k[1], s.field) for k, s in entries)))
-            members.append(f"{name.title()} {name};")
+            members.append("const Params params = {};" if name == "params" else "State state;")
         else:
             kind = "uint32_t" if name in _UNSIGNED else None
             members.append(_member(name, layout.slots[name,].field, kind))

@@ -74,7 +74,7 @@ def _export(program: Program, module: ir.Module, scope: Scope, all_lanes: bool) 
         builder.ret_void()
 
 
-def _machine(backend: str, recipe: Recipe) -> llvm.TargetMachine:
+def target_machine(backend: str, recipe: Recipe) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     if backend == "cuda":
@@ -130,7 +130,7 @@ def _assemble(ptx: str, recipe: Recipe) -> bytes:
 def link_inputs(
     rules: type[Rules], layout: Layout, backend: str, recipe: Recipe
 ) -> dict[str, bytes]:
-    machine = _machine(backend, recipe)
+    machine = target_machine(backend, recipe)
     module, messages = optimised(rules, layout, backend, machine)
     if backend == "cuda":
         code = _assemble(machine.emit_assembly(module), recipe)

@@ -26,6 +26,7 @@ from torchrl_warp.python_rules.compiler.values import (
 )
 
 PARTS = ("state", "params", "tables", "constants")
+_GIVEN = ("clock", "episode_length", "action")
 _RESULTS = ("reward", "terminated")
 
 
@@ -49,7 +50,7 @@ def _slots(row: Row) -> dict[str, Slot]:
         return layout.tables
     if row.part:
         return {key[1]: slot for key, slot in layout.slots.items() if key[0] == row.part}
-    names = ("clock", "episode_length", "action", *_RESULTS, *_observations(row.scope))
+    names = (*_GIVEN, *_RESULTS, *_observations(row.scope))
     return {name: layout.slots[name,] for name in names}
 
 
@@ -83,8 +84,8 @@ def _field(row: Row, name: str) -> Plan:
         if only.get(name, phase.rule) != phase.rule:
             raise Refusal(f"{label} exists only in {only[name]}, and this runs in {phase.rule}")
     frozen = ""
-    if row.part in ("params", "tables") or name in ("clock", "episode_length", "action"):
-        frozen = "" if row.part == "state" else "it is read-only"
+    if row.part in ("params", "tables") or (not row.part and name in _GIVEN):
+        frozen = "it is read-only"
     if not frozen and slot not in written_slots(row.scope):
         frozen = f"{phase.rule} may only read it"
     if not frozen and phase.per_agent and not slot.field.shape:
@@ -98,11 +99,11 @@ def _field(row: Row, name: str) -> Plan:
 
 
 def get_attribute(row: Row, name: str) -> Plan | Call:
-    if not row.part and name in PARTS:
-        return Plan(Row(row.scope, name), lambda code, both: both)
     if name in (settled := constants(row)):
         value = settled[name]
         return Call(value.fget) if isinstance(value, property) else constant(value, f"{row}.{name}")
+    if not row.part and name in PARTS:
+        return Plan(Row(row.scope, name), lambda code, both: both)
     array, locate = _field(row, name)
     return Plan(
         array.value_type, lambda code, both: arrays.load(code.builder, array, locate(code, both))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import errors, registry, types, typing
+from numba.core import cgutils, errors, registry, types, typing
 from numba.extending import lower_cast, models, register_model
 
 from torchrl_warp.declaration import Field
@@ -229,7 +229,7 @@ def _constant_array(value: Any, label: str) -> Plan:
 
     def emit(code: Any, *_: Any) -> Any:
         data = ir.ArrayType(WORD, len(words))(words.tolist())
-        return code.context.insert_unique_const(code.module, "constant", data).bitcast(POINTER)
+        return cgutils.global_constant(code.module, "constant", data).bitcast(POINTER)
 
     return Plan(Array(label, values.shape, dtype, "it is a constant"), emit)
 

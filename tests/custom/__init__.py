@@ -1,0 +1,1 @@
+"""Users' own environments, in Python and in C++."""

@@ -1,0 +1,120 @@
+"""What goes wrong while compiled rules run becomes an exception, with its row and line."""
+
+import inspect
+
+import numpy as np
+import pytest
+import torch
+
+import torchrl_warp as tw
+
+
+class Fragile(tw.PythonEnv):
+    """`fault` picks what goes wrong. `zero` is a zero that the compiler cannot see."""
+
+    fault = tw.Parameter(0)
+    zero = tw.Parameter(0)
+
+    def declare(self, size=3):
+        state = {"cells": tw.Field(size), "count": tw.Field((), int)}
+        return tw.Declaration(state=state, observation=tw.Field(1), action=tw.Discrete(2))
+
+    class Rules(tw.Rules):
+        def reset(self):
+            assert self.params.fault != 20, "no start"
+
+        def step(self):
+            fault, zero, state = self.params.fault, int(self.params.zero), self.state
+            if fault == 1:
+                state.cells[len(state.cells) + zero] = 1
+            elif fault == 2:
+                self.reward = state.cells[zero - 2**40]
+            elif fault == 3:
+                self.reward = (1.0, 2.0)[2 + zero]
+            elif fault == 4:
+                self.reward = 1 / self.params.zero
+            elif fault == 5:
+                state.count = 1 // zero
+            elif fault == 6:
+                self.reward = 1.5 % self.params.zero
+            elif fault == 7:
+                raise ValueError(f"bad at {self.clock}")
+            elif fault == 8:
+                state.count = int(np.inf + zero)
+            elif fault == 9:
+                state.count = self.random().integer(zero)
+            elif fault == 10:
+                state.count = 2**31 + zero
+            elif fault == 11:
+                state.count = 1 << (zero + 64)
+
+        def observe(self):
+            if self.params.fault == 21:
+                raise NotImplementedError
+
+
+@pytest.fixture(params=[3, 200], ids=["lanes", "whole rows"])
+def env(request, device):
+    return Fragile(70, device=device, seed=0, size=request.param)
+
+
+def spoil(env, fault, row=41):
+    env.fault = fault * (torch.arange(env.num_envs) == row)
+
+
+def line_of(text):
+    lines, first = inspect.getsourcelines(Fragile)
+    return first + next(i for i, line in enumerate(lines) if text in line)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message", "text"),
+    [
+        (1, "IndexError: index out of range for self.state.cells", "len(state.cells) + zero"),
+        (2, "IndexError", "2**40"),
+        (3, "IndexError: index out of range for a tuple", "(1.0, 2.0)"),
+        (4, "ZeroDivisionError", "1 / self"),
+        (5, "ZeroDivisionError", "1 // zero"),
+        (6, "ZeroDivisionError", "1.5 %"),
+        (7, "ValueError: bad at", "raise ValueError"),
+        (8, "OverflowError", "np.inf"),
+        (9, r"ValueError: integer\(\) needs a count", "integer(zero)"),
+        (10, "OverflowError: the value for self.state.count", "2**31"),
+        (11, "ValueError: a shift count", "<<"),
+    ],
+)
+def test_failure_in_step(env, fault, message, text):
+    spoil(env, fault)
+    place = rf"\(test_failures.py, line {line_of(text)}, in Fragile.Rules.step\)"
+    with pytest.raises(RuntimeError, match=f"the rules failed in row 41: {message}.* {place}"):
+        env.rollout(3)
+    env.fault = 0
+    assert env.rollout(3).shape == (70, 3)
+
+
+@pytest.mark.parametrize(("fault", "message"), [(20, "no start"), (21, "NotImplementedError")])
+def test_failure_in_reset_or_observe(env, fault, message):
+    spoil(env, fault, row=69)
+    with pytest.raises(RuntimeError, match=f"row 69: .*{message}"):
+        env.reset(), env.get_state()
+
+
+def test_failure_in_the_constructor(device):
+    with pytest.raises(RuntimeError, match="AssertionError: no start"):
+        Fragile(device=device, fault=20).get_state()
+
+
+def test_failure_reaches_a_collector(env):
+    spoil(env, 4)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        next(iter(tw.Collector(env, frames_per_batch=140)))
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"), [(1, IndexError), (4, FloatingPointError), (7, ValueError)]
+)
+def test_uncompiled_rules_raise_too(fault, error):
+    one = Fragile.uncompiled(fault=fault)
+    one.reset()
+    with pytest.raises(error):
+        one.step(0)
