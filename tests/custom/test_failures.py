@@ -1,4 +1,7 @@
-"""What goes wrong while compiled rules run becomes an exception, with its row and line."""
+"""What goes wrong while compiled rules run becomes an exception, with its row and line.
+
+PYTEST_DONT_REWRITE: what pytest makes of an `assert` does not compile.
+"""
 
 import inspect
 

@@ -126,7 +126,15 @@ class Calculator(tw.PythonEnv):
 
 
 def test_compiled_rules_agree_with_python():
-    tw.check_consistency(Calculator, {"long": {"episode_length": 40}}, num_envs=33, num_episodes=1)
+    batch = Calculator(33, device="cpu", seed=0).rollout(60)
+    for row in (0, 32):
+        one = Calculator.uncompiled(seed=0, row=row)
+        one.reset()
+        for frame in batch[row]:
+            one.step(frame["action"])
+            for name in ("ints", "floats", "arrays", "outside"):
+                got, wanted = frame["next", name], getattr(one, name)
+                np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-6, err_msg=name)
 
 
 TWIN = """

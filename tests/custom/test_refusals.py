@@ -114,7 +114,8 @@ def test_fault_in_a_helper_shows_the_helpers_line():
         make(step=step)
     line = inspect.getsourcelines(helper)[1] + 1
     assert f'File "{__file__}", line {line}' in str(caught.value)
-    assert str(caught.value).endswith("\n    return state.speed")
+    assert "\n    return state.speed\ncalled from\n" in str(caught.value)
+    assert str(caught.value).endswith("self.reward = helper(self.state)")
 
 
 def test_agents_cannot_all_write_one_number():

@@ -35,8 +35,10 @@ class Market(tw.PythonEnv):
             self.state.wealth[i] = self.random(i).uniform(-1, 1)
 
         def trade(self, i):
-            a, b, c = self.action[i]
-            self.reward[i] = (a - b + 2 * c) * self.tables.prices[self.clock % 4, i % 2]
+            gain = 0.0
+            for k in range(2 if i < 2 else 3 if i < 5 else 1):
+                gain += (k + 1) * self.action[i, k]
+            self.reward[i] = gain * self.tables.prices[self.clock % 4, i % 2]
             self.state.wealth[i] += self.reward[i]
 
         def judge(self):

@@ -237,6 +237,9 @@ class Program:
             )
         except Refusal as refusal:
             raise refuse(refusal) from None
+        except BuildError as error:
+            line = next(site.loc.line for site in sites if site.planning)
+            raise located(f"{error}\ncalled from", function, line) from None
         except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
             if site := next((site for site in sites if site.refusal), None):
                 raise refuse(site.refusal, site.loc.line) from None

@@ -31,15 +31,18 @@ class Site(types.Callable, types.Dummy):
     def __init__(self, plan: Callable[..., Plan], loc: ir.Loc) -> None:
         self.plan, self.loc = plan, loc
         self.refusal: Refusal | None = None
+        self.planning = False  # stays set if a function that it calls cannot be compiled
         super().__init__(f"operation {id(self)}")
 
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
         try:
-            self.refusal = None
-            return typing.signature(self.plan(*args).type, *args)
+            self.refusal, self.planning = None, True
+            result = self.plan(*args).type
         except Refusal as refusal:
-            self.refusal = refusal
+            self.refusal, self.planning = refusal, False
             raise errors.TypingError(str(refusal)) from None
+        self.planning = False
+        return typing.signature(result, *args)
 
     def get_call_signatures(self) -> Any:
         return (), True
