@@ -69,7 +69,11 @@ def main() -> None:
 
     jobs, starts = {}, {}
     with tempfile.TemporaryDirectory() as folder:
-        classes = {"built-in": CartPole, "C++": outside_cartpole(folder), "Python": PythonCartPole}
+        classes: dict[str, type[tw.Env]] = {
+            "built-in": CartPole,
+            "C++": outside_cartpole(folder),
+            "Python": PythonCartPole,
+        }
         for name, env_class in classes.items():
             start = time.perf_counter()
             env = env_class(rows, device=device, seed=0)

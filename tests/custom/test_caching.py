@@ -135,7 +135,8 @@ import torchrl_warp as tw
 SCALE = 3
 class Walk(tw.PythonEnv):
     def declare(self):
-        return tw.Declaration(state={"x": tw.Field()}, observation=tw.Field(1), action=tw.Discrete(2))
+        state = {"x": tw.Field()}
+        return tw.Declaration(state=state, observation=tw.Field(1), action=tw.Discrete(2))
     class Rules(tw.Rules):
         def reset(self): pass
         def step(self): self.reward = SCALE * tw.math.sin(self.random().normal())

@@ -87,6 +87,8 @@ class Fingerprint:
             yield sorted(map(repr, value))
         elif isinstance(value, property):
             yield from self._describe(value.fget)
+        elif value is np:  # its attributes come and go with imports
+            yield "numpy"
         elif id(value) in self._seen:
             yield self._seen[id(value)][0]
         else:

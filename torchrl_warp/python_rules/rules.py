@@ -17,7 +17,7 @@ class Rules:
     A function of `(self)` runs once, and one of `(self, agent)` runs for every agent at once.
     """
 
-    random = Reference.random
+    random: Any = Reference.random
 
     if TYPE_CHECKING:  # the declaration decides the attributes
 

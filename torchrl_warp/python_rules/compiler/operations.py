@@ -73,6 +73,11 @@ def _extreme(pair: Any, many: Any) -> Callable[..., Plan | Call]:
     return resolve
 
 
+def _whole(rounding: Any) -> Callable[..., Plan | Call]:
+    """Ints are whole already, and large ones would not survive as floats."""
+    return lambda x: Call(rounding) if isinstance(x, types.Float) else numbers.to_int(x)
+
+
 def _range(*bounds: types.Type) -> Plan:
     if not all(isinstance(bound, types.Integer) for bound in bounds):
         raise Refusal(f"range() takes ints, got {', '.join(map(describe, bounds))}")
@@ -100,6 +105,9 @@ _PRIMITIVES: dict[Any, Callable[..., Plan | Call]] = {
     math.from_bits: numbers.from_bits,
     library.stream_words: lambda stream: _same(Array("a random stream", (4,), int)),
     Rules.random: row.random,
+    python_math.floor: _whole(library.floor),
+    python_math.ceil: _whole(library.ceil),
+    round: _whole(library.rounded),
     range: _range,
     len: _length,
     slice: arrays.make_slice,
@@ -117,13 +125,10 @@ _SUBSTITUTES: dict[Any, Any] = {
     **dict.fromkeys((python_math.radians, np.radians, np.deg2rad), library.radians),
     **dict.fromkeys((python_math.degrees, np.degrees, np.rad2deg), library.degrees),
     python_math.pow: math.pow,
-    python_math.floor: library.floor,
-    python_math.ceil: library.ceil,
     np.ceil: library.ceil_as_float,
     np.clip: math.clamp,
     np.sign: library.sign,
     np.square: math.square,
-    round: library.rounded,
     divmod: library.quotient_and_remainder,
     sum: library.total,
     any: library.any_of,

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -237,4 +236,4 @@ def _constant_array(value: Any, label: str) -> Plan:
 class Call(NamedTuple):
     """In place of a `Plan`: compile this Python function for the operation's operands."""
 
-    function: FunctionType
+    function: Any
