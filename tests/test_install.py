@@ -87,7 +87,7 @@ def test_clean_environment(kind, checkout, dist, project, tmp_path):
             torch,
             *sources.get(kind) or [dist[kind]],
         )
-        own = {"cwd": project, "TORCHRL_WARP_CACHE": str(tmp_path / "a cache")}
+        own = {"cwd": project, "TORCHRL_WARP_CACHE": str(checkout.parent / "a cache")}
         assert str(checkout if kind == "editable" else venv) in run(python, "-c", WHERE, **own)
         run(python, "-m", "torchrl_warp", "check", "Pendulum", **own)
         output = run(python, "-c", EXAMPLE, **own)

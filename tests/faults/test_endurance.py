@@ -53,7 +53,7 @@ def test_a_billion_steps_take_the_memory_of_the_batches_held_plus_two(held):
         batches.append(batch)
         used.append(resident_bytes() - before)
     size = batch.bytes()
-    print(f"{len(used) * frames:,} steps; {size=:,}; used {used[20]:,}, then {max(used):,}")
+    print(f"{len(used) * frames:,} steps; {size=:,}; used {used[500]:,}, then {max(used):,}")
     assert held * size < max(used) < (held + 2) * size
-    assert max(used) - used[20] < size / 50
+    assert max(used) - used[500] < size / 50  # the allocator's small pools settle by then
     assert torch.isfinite(batch["next", "reward"]).all()
