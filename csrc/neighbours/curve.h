@@ -54,7 +54,7 @@ class Curve {
 
  private:
   // The size of the whole game decides, so that places on all its curves can be compared.
-  static constexpr int kPasses = kAgents <= 256 ? 2 : kAgents <= 16384 ? 3 : 4;
+  static constexpr int kPasses = kAgents <= 256 ? 2 : kAgents <= 4096 ? 3 : 4;
   static constexpr int kBits = 4 * kPasses, kDigits = 256;
   static constexpr float kCells = 1 << kBits;
   static constexpr uint32_t kLast = UINT32_MAX >> (32 - 2 * kBits);
