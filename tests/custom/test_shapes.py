@@ -27,7 +27,7 @@ class Market(tw.PythonEnv):
                 ("market", "late"): tw.Field((), bool),
                 ("market", "day"): tw.Field(1, int),
             },
-            tables={"prices": [[1, 0.5], [0.25, 2], [-1, 1], [3, 0.125]]},
+            tables={"prices": [[1, 0.5], [0.25, 2], [1.5, 1], [3, 0.125]]},
         )
 
     class Rules(tw.Rules):

@@ -18,6 +18,7 @@ from torchrl_warp.layout import Layout
 from torchrl_warp.python_rules.rules import RULES, Rules
 
 _PACKAGE = Path(__file__).parent.parent
+_LIBRARIES = ("numpy", "random", "tensordict", "torch", "torchrl", "torchrl_warp")
 _MISSING = object()
 
 
@@ -47,6 +48,11 @@ def is_ours(function: FunctionType) -> bool:
     return (function.__module__ or "").startswith(
         ("torchrl_warp.math", "torchrl_warp.python_rules.", "torchrl_warp.threefry")
     )
+
+
+def is_foreign(function: FunctionType) -> bool:
+    """Whether `function` belongs to a library whose code is neither compiled nor followed."""
+    return (function.__module__ or "").split(".")[0] in _LIBRARIES and not is_ours(function)
 
 
 @functools.cache
@@ -93,14 +99,15 @@ class Fingerprint:
             yield self._seen[id(value)][0]
         else:
             self._seen[id(value)] = len(self._seen), value  # kept, so that its id stays taken
-            if isinstance(value, FunctionType) and not is_ours(value):
+            if isinstance(value, FunctionType) and not (is_ours(value) or is_foreign(value)):
                 yield from self._function(value)
             elif is_namespace(value):
                 yield from self._namespace(value)
             if inspect.isroutine(value) or isinstance(value, type | np.ufunc):
                 # The compiler knows library functions and exceptions by identity.
                 module = getattr(value, "__module__", None) or ""
-                yield module in ("builtins", "math", "numpy") and module, value.__name__
+                yield module in ("builtins", "math", "numpy") and module
+                yield getattr(value, "__name__", None)
 
     def _namespace(self, namespace: Any) -> Iterator[object]:
         for name in sorted(self._attributes):

@@ -27,7 +27,7 @@ from torchrl_warp.python_rules.compiler.values import (
     describe,
     native,
 )
-from torchrl_warp.python_rules.fingerprint import attribute, is_namespace
+from torchrl_warp.python_rules.fingerprint import attribute, is_foreign, is_namespace
 from torchrl_warp.python_rules.rules import Rules
 
 _REDUCTIONS = {
@@ -150,7 +150,7 @@ def implementation(callee: types.Type) -> Callable[..., Plan | Call] | Call:
     module = (
         getattr(function, "__module__", None) or type(getattr(function, "__self__", 0)).__module__
     )
-    if isinstance(function, FunctionType) and module.split(".")[0] not in ("numpy", "random"):
+    if isinstance(function, FunctionType) and not is_foreign(function):
         return Call(function)
     hint = "they have arithmetic, tw.math, tuples, the declared arrays and your own functions"
     if "random" in module:

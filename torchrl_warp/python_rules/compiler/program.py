@@ -146,7 +146,7 @@ class Program:
         self.messages = ["", "an operation raised an exception"]
         self._routines: dict[Any, Routine | None] = {}
         self.context = _Target.__new__(_Target)
-        vars(self.context).update(vars(registry.cpu_target.target_context))
+        self.context.__dict__ = vars(registry.cpu_target.target_context).copy()
         self.context.enable_nrt, self.context.cached_internal_func = False, {}
         self.context.call_conv = _Failures(self.context)
         self.context.error_model = callconv.create_error_model("python", self.context)

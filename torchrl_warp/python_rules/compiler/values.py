@@ -148,7 +148,7 @@ class _Typing(typing.Context):
 # It shares the tables of Numba's own context, which other users of Numba keep unchanged.
 TYPING = _Typing.__new__(_Typing)
 registry.cpu_target.target_context.refresh()
-vars(TYPING).update(vars(registry.cpu_target.typing_context))
+TYPING.__dict__ = vars(registry.cpu_target.typing_context).copy()
 
 
 def common_type(*values: types.Type) -> types.Type:
