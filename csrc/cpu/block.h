@@ -43,13 +43,28 @@ TW_FN void each_lane(F f) {
   loop(0, kCount, f);
 }
 
-// Calls all() if every flag is set, and otherwise one(lane) for each that is.
-template <class All, class One>
-TW_FN void flagged_lanes(const uint32_t* flags, All all, One one) {
+// Changes the lanes that have the flag, by one(lane) for each or, if few lack it, by all(). Those
+// few hold a copy of a flagged lane meanwhile, so that the rules only see rows that they may.
+template <int kMaxStandIns, int kWords, class All, class One>
+TW_FN void flagged_lanes(uint32_t (&words)[kWords][kLaneStride], int flag_word, All all, One one) {
   uint32_t set = 0;
-  for (int lane = 0; lane < kTileRows; ++lane) set |= flags[lane] << lane;
-  if (set == UINT32_MAX) return all();
-  for (; set; set &= set - 1) one(__builtin_ctz(set));
+  for (int lane = 0; lane < kTileRows; ++lane) set |= words[flag_word][lane] << lane;
+  if (__builtin_popcount(~set) > kMaxStandIns) {
+    for (; set; set &= set - 1) one(__builtin_ctz(set));
+    return;
+  }
+  uint32_t saved[kMaxStandIns + 1][kWords];
+  auto each_unset_word = [&](auto f) TW_INLINE {
+    for (uint32_t rest = ~set, i = 0; rest; rest &= rest - 1, ++i) {
+      for (int w = 0; w < kWords; ++w) f(words[w], __builtin_ctz(rest), saved[i][w]);
+    }
+  };
+  each_unset_word([model = __builtin_ctz(set)](uint32_t* lanes, int lane, uint32_t& own) {
+    own = lanes[lane];
+    lanes[lane] = lanes[model];
+  });
+  all();
+  each_unset_word([](uint32_t* lanes, int lane, uint32_t own) { lanes[lane] = own; });
 }
 
 }  // namespace tw

@@ -46,10 +46,10 @@ TW_FN void each_lane(F f) {
   f(0);
 }
 
-template <class All, class One>
-TW_FN void flagged_lanes(const uint32_t* flags, All, One one) {
+template <int, int kWords, class All, class One>
+TW_FN void flagged_lanes(uint32_t (&words)[kWords][kLaneStride], int flag_word, All, One one) {
   block_teams(kTileRows, [&](int lane) {
-    if (flags[lane]) one(lane);
+    if (words[flag_word][lane]) one(lane);
   });
 }
 

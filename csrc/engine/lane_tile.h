@@ -63,7 +63,9 @@ class LaneTile {
 
   template <class F>
   TW_PASS void rows_where(int flag_word, F f) {
-    flagged_lanes(words_[flag_word], [&] { rows(f); }, [&](int r) TW_INLINE { f(span(r)); });
+    constexpr int kMaxStandIns = LaneRules<R> ? 0 : 8;  // those rules report failures by lane
+    flagged_lanes<kMaxStandIns>(
+        words_, flag_word, [&] { rows(f); }, [&](int r) TW_INLINE { f(span(r)); });
   }
 
   // Spare lanes repeat the last row, so that the rules only ever see valid states.
