@@ -22,13 +22,15 @@ class LaneTile {
     int first;
 
     // Copies each row out and back. The compiler keeps only the words that f reads and changes.
-    template <class F>
+    // `kWide` suits an f that is one long chain of operations on few values.
+    template <bool kWide = false, class F>
     TW_FN void edit(F f) const {
       const int begin = kCount == kTileRows ? 0 : first, last = tile.size_ - 1;
       const int64_t first_row = tile.first_;
       const Tables* tables = tile.tables_;
       each_lane<kCount>([&](int lane) TW_INLINE {
         const int r = begin + lane;
+        if constexpr (kWide && kCount > 1) tile.widener_[r] = r;
         R row;
         row.tables = tables;
         uint32_t before[kRowWords];
@@ -172,6 +174,8 @@ class LaneTile {
 
   alignas(64) Lanes words_[kRowWords];
   Lanes history_[kStepWords * kHistorySteps];
+  // A loop that writes bytes gets four vectors of words at a time, whose latencies then overlap.
+  uint8_t widener_[kTileRows];
   const Tables* tables_;
   int64_t first_;
   int size_;

@@ -23,7 +23,7 @@ struct Workspace {
 
 TW_FN void draw_uniform(Tile& tile) {
   tile.rows([](auto span) TW_INLINE {
-    span.edit([](Fields& row, int64_t) TW_INLINE { draw_actions(row); });
+    span.template edit<true>([](Fields& row, int64_t) TW_INLINE { draw_actions(row); });
   });
 }
 

@@ -13,7 +13,7 @@ class TeamTile {
     R& row;
     int64_t index;
 
-    template <class F>
+    template <bool = false, class F>
     TW_FN void edit(F f) const {
       f(row, index);
     }

@@ -113,13 +113,16 @@ inline void number_trajectories(Tensor done, Tensor ids, Tensor current, Tensor 
     }
   }
   each_row([=](int64_t row, const uint8_t* ended, int64_t* next) {
-    for (int64_t t = 0; t < steps;) {
-      const auto* end = static_cast<const uint8_t*>(memchr(ended + t, 1, steps - t));
-      const int64_t stop = end ? end - ended + 1 : steps;
-      std::fill(out + row * steps + t, out + row * steps + stop, int64_t{open[row]});
-      if (end) open[row] = next[stop - 1]++;
-      t = stop;
+    int64_t id = open[row];
+    int64_t* const own = out + row * steps;
+    if (!memchr(ended, 1, steps)) return std::fill(own, own + steps, id);
+    for (int64_t t = 0, count = steps; t < count; ++t) {  // no branch: endings cannot be predicted
+      const int64_t ends = ended[t], fresh = next[t];
+      own[t] = id;
+      id = ends ? fresh : id;
+      next[t] = fresh + ends;
     }
+    open[row] = id;
   });
 }
 
