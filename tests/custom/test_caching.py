@@ -5,8 +5,8 @@ import pickle
 import subprocess
 import sys
 import types
+from multiprocessing.reduction import ForkingPickler
 
-import cloudpickle
 import numpy as np
 import pytest
 
@@ -126,7 +126,7 @@ def test_edited_header_is_rebuilt(tmp_path):
 
 WORKER = """
 import pickle, sys
-envs = pickle.load(sys.stdin.buffer)
+envs = [*pickle.load(sys.stdin.buffer), pickle.load(sys.stdin.buffer)]
 results = [env.rollout(5, break_when_any_done=False)["next", "reward"].tolist() for env in envs]
 pickle.dump((results, "numba" in sys.modules), sys.stdout.buffer)
 """
@@ -145,13 +145,13 @@ class Walk(tw.PythonEnv):
 
 
 def test_another_process_continues_from_the_cache():
-    """TorchRL sends environments to its workers with cloudpickle."""
+    """The notebook's is pickled as multiprocessing does it for a worker."""
     names = {"__name__": "__main__"}
     exec(NOTEBOOK, names)
     envs = [kind(3, device="cpu", seed=0) for kind in (Inventory, Maze, names["Walk"])]
     worker = subprocess.run(
         [sys.executable, "-c", WORKER],
-        input=cloudpickle.dumps(envs),
+        input=pickle.dumps(envs[:2]) + ForkingPickler.dumps(envs[2]),
         stdout=subprocess.PIPE,
         env=os.environ | {"CXX": "no-such-compiler", "PYTHONPATH": os.pathsep.join(sys.path)},
         check=True,

@@ -1,6 +1,9 @@
 """The base class of environments whose rules are Python."""
 
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, ClassVar
+
+import cloudpickle
 
 from torchrl_warp import checks
 from torchrl_warp.codegen import Source
@@ -25,6 +28,12 @@ class PythonEnv(Env):
 
     Rules: ClassVar[type[written.Rules]]
     reference: ClassVar[Any] = _RulesAsReference()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__ == "__main__" or "<locals>" in cls.__qualname__:
+            # A worker cannot import a notebook's class, so the class travels with the environment.
+            ForkingPickler.register(cls, lambda env: (cloudpickle.loads, (cloudpickle.dumps(env),)))
 
     @classmethod
     def _checked_rules(cls) -> type[written.Rules]:
