@@ -62,18 +62,27 @@ def crowded_tag(agents: int) -> dict[str, Any]:
     }
 
 
-def default_cases(device: torch.device) -> list[Case]:
+CLASSIC = ("Pendulum", "CartPole", "Acrobot", "MountainCar", "MountainCarContinuous")
+
+
+def quick_cases(device: torch.device) -> list[Case]:
+    """Every environment once or twice."""
+    scale = 1 if device.type == "cpu" else 16
+    return [
+        *(Case(name, 4096 * scale) for name in CLASSIC),
+        Case("TagGridWorld", 4096 * scale, {"num_taggers": 4}, steps=32),
+        Case("TagGridWorld", 64 * scale, {"num_taggers": 100}, steps=8),
+        Case("TagContinuous", 64 * scale, WARPDRIVE_TAG, steps=32),
+    ]
+
+
+def all_cases(device: torch.device) -> list[Case]:
     large = 65_536 if device.type == "cpu" else 2**20
     return [
         Case("Pendulum", 64),
-        Case("Pendulum", 4096),
-        Case("Pendulum", large),
-        *(
-            Case(name, num_envs)
-            for name in ("CartPole", "Acrobot", "MountainCar", "MountainCarContinuous")
-            for num_envs in (4096, large)
-        ),
-        Case("TagGridWorld", 4096, {"num_taggers": 4}),
+        *(Case(name, num_envs) for name in CLASSIC for num_envs in (4096, large)),
+        *(Case("CartPole", num_envs, policy="mlp") for num_envs in (64, 4096)),
+        *(Case("TagGridWorld", 4096, {"num_taggers": 4}, policy) for policy in ("random", "mlp")),
         Case("TagGridWorld", large // 1024, {"num_taggers": 100}),
         Case("TagContinuous", 4096, {"num_taggers": 3, "num_runners": 1}),
         Case("TagContinuous", large // 1024, WARPDRIVE_TAG),

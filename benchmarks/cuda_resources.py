@@ -98,7 +98,9 @@ def compile_kernel(source: str, architectures: Sequence[int] = ARCHITECTURES) ->
 
 
 def _sources(names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    cases = [(name, {}) for name in names] + [case for case in LARGER if case[0] in names]
+    cases: list[tuple[str, dict[str, Any]]] = [(name, {}) for name in names] + [
+        case for case in LARGER if case[0] in names
+    ]
     for name, config in cases:
         label = ", ".join([name, *(f"{key}={value}" for key, value in config.items())])
         env = tw.make(name, device="cpu", **config)

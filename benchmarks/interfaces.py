@@ -72,7 +72,7 @@ def interfaces(case: Case, device: torch.device) -> dict[str, Callable[[tw.Env],
             TransformedEnv(env, RewardSum(env.reward_keys, sums)), None, steps
         )
 
-    sums = [(group, "return") for group in probe.group_map] or ["return"]
+    sums: list[Any] = [(group, "return") for group in probe.group_map] or ["return"]
     jobs: dict[str, Callable[[tw.Env], Any]] = {
         "reset": lambda env: env.reset,
         "step": _step,
@@ -117,7 +117,8 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
     device, results = resolve_device(arguments.device), []
-    configs = [(name, {}) for name in arguments.env] + [u for u in UNTUNED if u[0] in arguments.env]
+    configs: list[tuple[str, dict[str, Any]]] = [(name, {}) for name in arguments.env]
+    configs += [(name, config) for name, config in UNTUNED if name in arguments.env]
     for name, config in track(
         configs, auto_refresh=False, console=Console(stderr=True), transient=True
     ):

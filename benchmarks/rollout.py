@@ -14,17 +14,20 @@ from rich.progress import Progress
 from rich.table import Table
 
 import torchrl_warp as tw
-from benchmarks.cases import Case, default_cases
+from benchmarks.cases import Case, all_cases, quick_cases
 from benchmarks.peers import peers_for
 from benchmarks.routes import ROUTES, make_policy
 from benchmarks.timing import Job, describe_machine, seconds_per_call
 from torchrl_warp.engine import resolve_device
+
+_BATCHED = ("kernel", "rollout", "stock Collector", "tw.Collector")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.rollout", description=__doc__)
     add = parser.add_argument
     add("--env", nargs="+", choices=list(tw.registered()), help="default: all")
+    add("--all", action="store_true", help="more sizes and policies; takes several minutes")
     add("--num-envs", nargs="+", type=int, help="batch sizes")
     add("--config", type=json.loads, help="""with --env, such as '{"num_taggers": 4}'""")
     add("--policy", choices=["random", "mlp", "torch"], help="mlp is MLPActor; torch is it unfused")
@@ -41,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def select_cases(arguments: argparse.Namespace, device: torch.device) -> list[Case]:
-    cases = default_cases(device)
+    cases = all_cases(device) if arguments.all or arguments.env else quick_cases(device)
     if arguments.env:
         own = {name: [case for case in cases if case.env == name] for name in arguments.env}
         cases = [case for name in own for case in own[name] or [Case(name, 4096)]]
@@ -75,9 +78,6 @@ def measure(case: Case, device: torch.device, arguments: argparse.Namespace) -> 
             rate = job.env_steps / seconds_per_call(job.call, device, arguments.seconds)
             result |= {"env_steps_per_s": rate, "agent_steps_per_s": rate * layout.agents}
             yield result | ({"bytes_per_s": rate * layout.step_bytes} if route in _BATCHED else {})
-
-
-_BATCHED = ("kernel", "rollout", "stock Collector", "tw.Collector")
 
 
 def abbreviate(rate: float) -> str:

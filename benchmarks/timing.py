@@ -24,6 +24,7 @@ class Job:
 def seconds_per_call(call: Callable[[], Any], device: torch.device, budget: float) -> float:
     """The median over about `budget` seconds, after warming up. Like a training loop, it holds
     each result until the next is ready."""
+    held = None
 
     def timed(calls: int) -> float:
         nonlocal held
@@ -34,7 +35,6 @@ def seconds_per_call(call: Callable[[], Any], device: torch.device, budget: floa
             torch.cuda.synchronize(device)
         return (time.perf_counter() - start) / calls
 
-    held = None
     timed(1)
     calls = max(int(budget / 20 / timed(1)), 1)
     samples: list[float] = []

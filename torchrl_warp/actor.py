@@ -12,7 +12,7 @@ from tensordict.nn import ProbabilisticTensorDictSequential as Sequential
 from torch import nn
 from torchrl.envs import EnvBase, ExplorationType, exploration_type
 
-from torchrl_warp import actor_heads, actor_kernel, checks
+from torchrl_warp import actor_gradients, actor_heads, actor_kernel, checks
 from torchrl_warp.actor_kernel import ACTIVATIONS, Architecture, Interface
 from torchrl_warp.batch import Plan
 from torchrl_warp.declaration import Discrete, Key
@@ -125,7 +125,7 @@ class MLPActor(Sequential):
         """All that decides what `forward` computes, and apart from it the current weights."""
         traits: list[Any] = []
         weights: list[torch.Tensor] = []
-        pending: list[nn.Module] = [self]
+        pending: list[Any] = [self]
         while pending:
             module = pending.pop()
             pending += reversed(vars(module)["_modules"].values())  # faster than `modules()`
@@ -189,27 +189,4 @@ class MLPActor(Sequential):
         if not torch.is_grad_enabled():
             return
         for interface in self.architecture.interfaces:
-            actor = self[interface.prefix[0]] if interface.prefix else self
-            if parameters := [p for p in actor.parameters() if p.requires_grad]:
-                action, *keys = actor[1].out_keys + actor[0].out_keys
-                inputs = batch.select(*actor.in_keys, action)
-                values = _Recomputed.apply(actor, inputs, [batch[key] for key in keys], *parameters)
-                batch.update(dict(zip(keys, values, strict=True)))
-
-
-class _Recomputed(torch.autograd.Function):
-    """Passes recorded outputs through, and runs the actor only if a gradient is asked for."""
-
-    @staticmethod
-    def forward(ctx: Any, actor: Any, inputs: TensorDictBase, outputs: Any, *weights: Any) -> Any:
-        ctx.actor, ctx.inputs = actor, inputs
-        ctx.save_for_backward(*weights)
-        return tuple(output.detach() for output in outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
-        actor, inputs = ctx.actor, ctx.inputs.copy()
-        with torch.enable_grad():
-            log_prob = actor.get_dist(inputs).log_prob(inputs[actor[1].out_keys[0]])
-            outputs = [log_prob, *(inputs[key] for key in actor[0].out_keys)]
-        return None, None, None, *torch.autograd.grad(outputs, ctx.saved_tensors, gradients)
+            actor_gradients.attach(self[interface.prefix[0]] if interface.prefix else self, batch)

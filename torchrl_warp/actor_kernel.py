@@ -75,7 +75,8 @@ def generate(architecture: Architecture, base: Layout) -> tuple[Layout, ActorCod
         for each in architecture.interfaces
     }
     layout = Layout(base.declaration, base.params, base.episode_stats, outputs)
-    networks, input_leaves = [], []
+    networks = []
+    input_leaves: list[int] = []
     for interface in architecture.interfaces:
         prefix, first = interface.prefix, len(input_leaves)
         input_leaves += [layout.find((*prefix, *key)) for key, _ in interface.inputs]

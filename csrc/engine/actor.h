@@ -72,7 +72,7 @@ class Actor {
       unroll<inputs.begin, inputs.end>([&](auto i) TW_INLINE {
         constexpr int kLeaf = kInputLeaves[i];
         constexpr Leaf leaf = kLeaves[kLeaf];
-        repeat<leaf.width>([&](int e) TW_INLINE {
+        short_loop<leaf.width>([&](int e) TW_INLINE {
           const uint32_t word = agent.template at<kLeaf>(e);
           features_[0][feature++][lane] = leaf.type == Type::kFloat  ? bit_cast<float>(word)
                                           : leaf.type == Type::kBool ? word != 0
@@ -109,8 +109,8 @@ class Actor {
           constexpr int kFirst = head.first_choice;
           auto allowed = [&](int c) TW_INLINE { return agent.template at<kMask>(kFirst + c) != 0; };
           bool any = false;
-          repeat<head.choices>([&](int c) TW_INLINE { any |= allowed(c); });
-          repeat<head.choices>([&](int c) TW_INLINE {
+          short_loop<head.choices>([&](int c) TW_INLINE { any |= allowed(c); });
+          short_loop<head.choices>([&](int c) TW_INLINE {
             float& logit = outputs()[kFirst + c][lane];
             logit = any & !allowed(c) ? kMaskedLogit : logit;
           });
@@ -151,13 +151,13 @@ class Actor {
     constexpr Network network = kNetworks[kGroup];
     constexpr int kLogProb = network.log_prob_leaf, kHeadCount = kGroups[kGroup].heads.size();
     each_agent<kGroup>(tile, first, lanes, [&](Agent<kGroup> agent, int lane) TW_INLINE {
-      repeat<kHeadCount>([&](int h)
-                             TW_INLINE { agent.template at<kGroup>(h) = actions_[h][lane]; });
+      short_loop<kHeadCount>([&](int h)
+                                 TW_INLINE { agent.template at<kGroup>(h) = actions_[h][lane]; });
       agent.template at<kLogProb>(0) = bit_cast<uint32_t>(log_probs_[lane]);
       int feature = 0;
       unroll<0, kNetworks[kGroup].output_count>([&](auto i) TW_INLINE {
         constexpr int kLeaf = kNetworks[kGroup].output_leaves[i];
-        repeat<kLeaves[kLeaf].width>([&](int e) TW_INLINE {
+        short_loop<kLeaves[kLeaf].width>([&](int e) TW_INLINE {
           agent.template at<kLeaf>(e) = bit_cast<uint32_t>(outputs()[feature++][lane]);
         });
       });

@@ -56,4 +56,15 @@ TW_FN void unroll(F f) {
   unroll_sequence<kBegin>(f, std::make_integer_sequence<int, kEnd - kBegin>{});
 }
 
+// Calls f(i) for i in [0, kCount). Short loops are unrolled, so that their arrays stay in
+// registers and a loop over lanes around them vectorises.
+template <int kCount, class F>
+TW_FN void short_loop(F f) {
+  if constexpr (kCount <= 32) {
+    unroll<0, kCount>([&](int i) TW_INLINE { f(i); });
+  } else {
+    for (int i = 0; i < kCount; ++i) f(i);
+  }
+}
+
 }  // namespace tw

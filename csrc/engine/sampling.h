@@ -9,16 +9,6 @@ namespace tw {
 
 constexpr float kMaskedLogit = -1e9f;
 
-// A loop that disappears when it is short, so that the loop over lanes around it vectorises.
-template <int kCount, class F>
-TW_FN void repeat(F f) {
-  if constexpr (kCount <= 32) {
-    unroll<0, kCount>(f);
-  } else {
-    for (int i = 0; i < kCount; ++i) f(i);
-  }
-}
-
 template <class T>
 struct Sample {
   T action;
@@ -31,21 +21,21 @@ TW_FN Sample<int> sample_categorical(Features logits, Features scratch, int lane
                                      int exploring) {
   float best = logits[0][lane];
   int best_choice = 0;
-  repeat<kChoices>([&](int c) TW_INLINE {
+  short_loop<kChoices>([&](int c) TW_INLINE {
     best_choice = logits[c][lane] > best ? c : best_choice;
     best = max(best, logits[c][lane]);
   });
   float total = 0;
-  repeat<kChoices>([&](int c) TW_INLINE {
+  short_loop<kChoices>([&](int c) TW_INLINE {
     const float gap = logits[c][lane] - best;
     scratch[c][lane] = total += gap < -80 ? 0 : exp(gap);
   });
   const float threshold = random.uniform() * total;  // always below the total
   int choice = 0;
-  repeat<kChoices - 1>([&](int c) TW_INLINE { choice += scratch[c][lane] <= threshold; });
+  short_loop<kChoices - 1>([&](int c) TW_INLINE { choice += scratch[c][lane] <= threshold; });
   choice = best_choice + exploring * (choice - best_choice);
   float logit = best;
-  repeat<kChoices>([&](int c) TW_INLINE {
+  short_loop<kChoices>([&](int c) TW_INLINE {
     const float candidate = logits[c][lane];
     logit = c == choice ? candidate : logit;
   });

@@ -41,16 +41,6 @@ constexpr int kPacket = 8;
 typedef double Ranks __attribute__((vector_size(sizeof(Pack))));
 #endif
 
-// Calls f(i) for i in [0, kCount). Short loops are unrolled, so their arrays stay in registers.
-template <int kCount, class F>
-TW_FN void short_loop(F f) {
-  if constexpr (kCount <= 32) {
-    unroll<0, kCount>([&](int i) TW_INLINE { f(i); });
-  } else {
-    for (int i = 0; i < kCount; ++i) f(i);
-  }
-}
-
 TW_FN void put_in_order(Ranks& first, Ranks& second) {
   const Ranks least = min(first, second);
   second = max(first, second), first = least;
