@@ -17,6 +17,7 @@ import torch
 import torchrl_warp as tw
 from benchmarks.cuda_resources import ARCHITECTURES, Geometry, compile_kernel, cuda_source
 from torchrl_warp import actor_kernel, cache, codegen, toolchain
+from torchrl_warp.engine import build_kernel
 from torchrl_warp.store import Store, pack_pool
 
 HERE = Path(__file__).parent
@@ -87,14 +88,16 @@ def assert_matches_cpu(
         The kernel's `Geometry`.
     """
     layout, actor = layout or env.engine.layout, actor or codegen.ActorCode()
-    cpu_source = codegen.kernel_source(layout, env.engine.rules, "cpu", actor)
-    cpu = cache.build(cpu_source, toolchain.cpu_recipe())
+    rules, recipe = env.engine.rules, toolchain.cpu_recipe()
+    cpu = build_kernel(layout, rules, "cpu", actor, recipe)
+    linked = rules.link and (lambda: rules.link("cpu", recipe))  # Python rules, built for the host
     source = cuda_source(env, layout, actor).replace("#include <cuda_runtime.h>", "")
     source = _flat("cuda_runtime.h") + (edit(source) if edit else source)
     for sanitizer in sanitizers:
         harness = _build(_flat("harness.cpp"), sanitizer, "-O1", "-rdynamic", "-pthread")
         # Unoptimised, the kernel builds fastest and keeps every access for the sanitizers to see.
-        cuda = _build(source, sanitizer, "-shared", "-fPIC", f"-DTW_SHARED_BYTES={shared_bytes}")
+        flags = "-shared", "-fPIC", f"-DTW_SHARED_BYTES={shared_bytes}"
+        cuda = _build(source, sanitizer, *flags, linked=linked)
         geometry = Geometry(*map(int, _run(harness, cuda).split()))
         count = rows or geometry.tile_rows * 3 // 2 + 1
         with tempfile.TemporaryDirectory() as folder:
@@ -108,10 +111,10 @@ def _flat(name):
     return codegen.flatten([codegen.Source.read(HERE / name)])
 
 
-def _build(source, sanitizer, *flags):
+def _build(source, sanitizer, *flags, linked=None):
     flags += ("-std=c++20", "-g1", "-ffp-contract=off", "-fno-strict-aliasing")
     flags += (f"-fsanitize={SANITIZERS[sanitizer]}", "-fno-sanitize-recover=all")
-    return cache.build(source, dataclasses.replace(toolchain.cpu_recipe(), flags=flags))
+    return cache.build(source, dataclasses.replace(toolchain.cpu_recipe(), flags=flags), linked)
 
 
 def _run(*command, folder=None):

@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from cuda_emulation import assert_compiles, require_nvcc
+from cuda_emulation import assert_compiles, assert_matches_cpu, require_nvcc
 
 import torchrl_warp as tw
 from benchmarks.custom import PythonCartPole
@@ -56,6 +56,11 @@ def test_gpu_arithmetic_is_exact():
     module, _ = machine_code.optimised(PythonCartPole.Rules, layout, "cuda", machine)
     found = re.findall(r"\b(?:add|sub|mul|mad|fma|div|rcp)\S*\.f\d+", machine.emit_assembly(module))
     assert set(found) == {f"{name}.rn.f32" for name in ("add", "sub", "mul", "fma", "div")}
+
+
+@pytest.mark.parametrize("kind", [Inventory, pytest.param(Foraging, marks=pytest.mark.slow)])
+def test_cuda_driver_runs_python_rules(kind):
+    assert_matches_cpu(kind(device="cpu", seed=0), sanitizers=["address"])
 
 
 def test_actor_runs_in_a_python_kernel(device):
