@@ -87,6 +87,9 @@ TW_FN void run_tile(Workspace<Actor>& workspace, const Call& call, int64_t index
         row.selected = !call.mask || call.mask[index];
         if constexpr (Rules::kCanFail) row.rule_failure = 0;
       });
+      if constexpr (leaf_words(kParts.action) < kAgents * kActionWidth) {
+        zero(row, TW_WORD(action), kAgents * kActionWidth);  // narrower groups leave gaps
+      }
     });
     span.edit([](Fields& row, int64_t) TW_INLINE { once([&]() TW_INLINE { derive(row); }); });
   });

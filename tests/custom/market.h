@@ -7,7 +7,7 @@ struct Rules : tw::Row {
   TW_FN void step() {
     tw::each(kAgents, [&](int i) {
       float gain = 0;
-      for (int k = 0; k < (i < 2 ? 2 : i < 5 ? 3 : 1); ++k) gain += (k + 1) * action[i][k];
+      for (int k = 0; k < 3; ++k) gain += (k + 1) * action[i][k];
       reward[i] = gain * tables->prices[clock % 4][i % 2];
       state.wealth[i] += reward[i];
     });

@@ -36,7 +36,7 @@ class Market(tw.PythonEnv):
 
         def trade(self, i):
             gain = 0.0
-            for k in range(2 if i < 2 else 3 if i < 5 else 1):
+            for k in range(3):  # zeros follow a narrower group's action
                 gain += (k + 1) * self.action[i, k]
             self.reward[i] = gain * self.tables.prices[self.clock % 4, i % 2]
             self.state.wealth[i] += self.reward[i]
