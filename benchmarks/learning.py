@@ -117,7 +117,9 @@ def run_peer(name: str, seed: int, seconds: float) -> Result:
 
 
 def tabulate(results: dict[str, dict[str, list[Result]]]) -> Table:
-    table = Table("target", "PPO", Column("seconds", no_wrap=True), "k steps", "score", "we are")
+    table = Table(
+        "target", "PPO", Column("seconds", no_wrap=True), "k steps", "score", "time ÷ ours"
+    )
     for name, learners in results.items():
         task, ours = TASKS[name], learners["ours"]
         goal = f"{name}\n{task.measure} {task.target:g}\nin {task.seconds:g} s"
@@ -130,7 +132,7 @@ def tabulate(results: dict[str, dict[str, list[Result]]]) -> Table:
             ratio = ""
             if runs is not ours and all(run.reached for run in ours):
                 theirs, own = (statistics.median(r.seconds for r in each) for each in (runs, ours))
-                ratio = f"{theirs / own:.1f}x sooner"
+                ratio = f"{theirs / own:.1f}x"
                 if not all(run.reached for run in runs):
                     ratio = f"at least\n{ratio}"
             row = goal if runs is ours else "", learner, *map("\n".join, cells), ratio

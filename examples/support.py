@@ -85,14 +85,15 @@ def exploration(env: tw.Env) -> Any:
 
 @torch.no_grad()
 def evaluate(env: tw.Env, policy: Any) -> dict[str, float]:
-    """Mean returns and length of one new episode in each row, so that short ones gain no weight."""
+    """Means over one new episode in each row, so that short episodes gain no weight."""
     with exploration(env):
         steps: TensorDictBase = env.rollout(env.episode_length, policy, break_when_any_done=False)
     first_end = steps["next", "done"].squeeze(-1).byte().argmax(1)
     final = steps["next"][torch.arange(env.num_envs), first_end]
-    keys = {f"{group}' return": (group, "episode_reward") for group in env.group_map}
-    keys = {**(keys or {"return": ("episode_reward",)}), "episode length": ("step_count",)}
-    return {name: final[key].float().mean().item() for name, key in keys.items()}
+    if not env.group_map:
+        return {"return": final["episode_reward"].mean().item()}
+    scores = {f"{g}' return": final[g, "episode_reward"].mean().item() for g in env.group_map}
+    return scores | {"episode length": final["step_count"].float().mean().item()}
 
 
 def rank_and_size() -> tuple[int, int]:
@@ -132,9 +133,9 @@ def restore(agent: Agent, folder: Path) -> list[dict[str, float]]:
 
 
 def plot(curve: list[dict[str, float]], settings: Any, path: Path) -> None:
-    figure = Figure(figsize=(4 * len(curve[0]), 3.2), layout="constrained")
+    figure = Figure(figsize=(2 + 3.5 * len(curve[0]), 3.5), layout="constrained")
     frames = [i * settings.num_envs * settings.steps / 1000 for i in range(len(curve))]
-    for axes, name in zip(figure.subplots(1, len(curve[0])), curve[0], strict=True):
+    for name, axes in figure.subplot_mosaic([[*curve[0]]]).items():
         axes.plot(frames, [point[name] for point in curve])
         axes.set(xlabel="training steps (thousands)", ylabel=name)
         axes.grid(alpha=0.3)
@@ -152,14 +153,14 @@ def train(agent: Agent, options: Any) -> None:
         return evaluate(judge, agent.actor)
 
     curve = restore(agent, folder) if options.resume else [scores(0)]
-    columns = *Progress.get_default_columns(), TextColumn("{task.fields[scores]}")
+    columns = *Progress.get_default_columns(), TextColumn("return {task.fields[returns]}")
     with Progress(*columns, disable=not is_first) as progress:
-        bar = progress.add_task(settings.env, total=settings.iterations, scores="")
+        bar = progress.add_task(settings.env, total=settings.iterations, returns="")
         for iteration in range(len(curve), settings.iterations + 1):
             agent.iterate()
             curve.append(scores(iteration))
-            text = ", ".join(f"{name} {value:.1f}" for name, value in curve[-1].items())
-            progress.update(bar, completed=iteration, scores=text)
+            returns = [f"{value:.2f}" for name, value in curve[-1].items() if "return" in name]
+            progress.update(bar, completed=iteration, returns=" / ".join(returns))
             if iteration % CHECKPOINT_EVERY == 0 or iteration == settings.iterations:
                 save(agent, curve, folder)
     if is_first:

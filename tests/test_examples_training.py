@@ -96,7 +96,7 @@ def test_evaluation_counts_the_first_episode_of_each_row():
     scores = support.evaluate(support.make_env(settings, 64, "cpu"), None)
     steps = support.make_env(settings, 64, "cpu").rollout(500, break_when_any_done=False)
     lengths = [row.flatten().tolist().index(True) + 1 for row in steps["next", "done"]]
-    assert scores == dict.fromkeys(("return", "episode length"), sum(lengths) / 64)
+    assert scores == {"return": sum(lengths) / 64}
 
 
 @pytest.mark.usefixtures("no_pictures")
