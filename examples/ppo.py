@@ -7,7 +7,7 @@ from typing import Any
 import support
 import torch
 from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModule
+from tensordict.nn import TensorDictModule, TensorDictModuleBase
 from torch import distributed, nn
 from torchrl.modules import MLP
 from torchrl.objectives import ClipPPOLoss
@@ -92,7 +92,7 @@ class Learner:
     """The critic, loss and optimiser of one group, whose agents each count as a sample."""
 
     def __init__(
-        self, env: tw.Env, actor: nn.Module, group: tuple[str, ...], settings: Settings
+        self, env: tw.Env, actor: TensorDictModuleBase, group: tuple[str, ...], settings: Settings
     ) -> None:
         self.group, self.settings, key = group, settings, self.key
         inputs = env.observation_spec[key("observation")].shape[-1]
@@ -148,8 +148,9 @@ class Learner:
             # A fixed count, not a fixed size: every process must take as many steps.
             for rows in torch.randperm(len(samples)).tensor_split(self.settings.minibatches):
                 terms = self.loss(samples[rows])
+                loss = terms["loss_objective"] + terms["loss_critic"] + terms.get("loss_entropy", 0)
                 self.optimizer.zero_grad()
-                sum(term for name, term in terms.items() if name.startswith("loss_")).backward()
+                loss.backward()
                 self.optimizer.step()
         self.schedule.step()
 
