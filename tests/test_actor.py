@@ -7,7 +7,13 @@ import torch
 from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.collectors import Collector as StockCollector
-from torchrl.envs import ExplorationType, set_exploration_type
+from torchrl.envs import (
+    CatFrames,
+    ExplorationType,
+    RenameTransform,
+    StepCounter,
+    set_exploration_type,
+)
 from torchrl.objectives import ClipPPOLoss, SACLoss
 
 import torchrl_warp as tw
@@ -205,6 +211,21 @@ def test_networks_that_kernels_lack_take_the_general_path(shape, reason, device)
     assert_is_the_modules_own(env, actor, collect(env, actor, 3))
 
 
+@pytest.mark.parametrize(
+    ("case", "transform", "inputs"),
+    [
+        ("Pendulum", lambda: CatFrames(2, dim=-1, in_keys=["observation"]), 6),
+        ("CartPole", lambda: RenameTransform(["observation"], ["seen"]), 4),
+        ("Mixed", StepCounter, 4),
+    ],
+)
+def test_under_transforms_it_follows_their_specs(case, transform, inputs, device):
+    env = setup(case, device)[0].append_transform(transform())
+    actor = tw.MLPActor(env)
+    assert next(actor.parameters()).shape == (64, inputs)
+    assert_is_the_modules_own(env, actor, collect(env, actor, 3))
+
+
 def test_copies_still_run_in_the_kernel():
     env, actor = setup("TagGridWorld", "cpu")
     for copied in (copy.deepcopy(actor), pickle.loads(pickle.dumps(actor))):
@@ -254,7 +275,7 @@ def test_it_trains_with_sac(device):
 
     env, actor = setup("Pendulum", device)
     q = TensorDictModule(Q(4, 1, device=device), ["observation", "action"], ["state_action_value"])
-    loss = SACLoss(actor, q, action_spec=env.action_spec_unbatched)
+    loss = SACLoss(actor, q)
     loss(collect(env, actor).reshape(-1))["loss_actor"].backward()
     assert all(weight.grad.any() for weight in actor.parameters())
 

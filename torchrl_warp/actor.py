@@ -10,10 +10,12 @@ from tensordict import TensorDictBase
 from tensordict.nn import ProbabilisticTensorDictModule, TensorDictModule
 from tensordict.nn import ProbabilisticTensorDictSequential as Sequential
 from torch import nn
+from torchrl.data import Composite
 from torchrl.envs import EnvBase, ExplorationType, exploration_type
 
-from torchrl_warp import actor_gradients, actor_heads, actor_kernel, checks
-from torchrl_warp.actor_kernel import ACTIVATIONS, Architecture, Interface
+from torchrl_warp import actor_gradients, actor_heads, actor_interface, actor_kernel, checks
+from torchrl_warp.actor_interface import Interface
+from torchrl_warp.actor_kernel import ACTIVATIONS, Architecture
 from torchrl_warp.batch import Plan
 from torchrl_warp.declaration import Discrete, Key
 from torchrl_warp.engine import Source
@@ -77,6 +79,15 @@ def _modules(network: Network) -> list[nn.Module]:
     ]
 
 
+def _spec(env: EnvBase, interface: Interface, out_keys: Iterable[Any]) -> Composite:
+    """Losses such as SAC's read the action's size here. As in TorchRL, other outputs have None."""
+    name, *_ = (*interface.prefix, "action")
+    spec = Composite({name: env.full_action_spec_unbatched[name].clone()})
+    for key in set(out_keys).difference(spec.keys(True, True)):
+        spec[key] = None
+    return spec
+
+
 class MLPActor(Sequential):
     """A probabilistic actor with one MLP for each group, shared by the group's agents.
 
@@ -105,7 +116,7 @@ class MLPActor(Sequential):
         kind = ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
         if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
             raise ValueError(f"activation must be 'tanh', 'relu' or a module class: {activation!r}")
-        architecture = Architecture(actor_kernel.interfaces(env.engine.layout), widths, kind)
+        architecture = Architecture(actor_interface.of_env(env), widths, kind)
         networks = [
             Network(interface, _layers(architecture.widths(interface), kind, env.device))
             for interface in architecture.interfaces
@@ -116,9 +127,14 @@ class MLPActor(Sequential):
         else:
             super().__init__(*_modules(networks[0]))
         self.architecture = architecture
+        for interface in architecture.interfaces:
+            part = self[interface.prefix[0]] if interface.prefix else self
+            part.spec = _spec(env, interface, part.out_keys)
         self._as_built = self._inspect()[0]
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str) and isinstance(self.module, nn.ModuleDict):
+            checks.known("MLPActor", "group", [index], self.module)
         return Sequential(*self.module)[index] if isinstance(index, slice) else self.module[index]
 
     def _inspect(self) -> tuple[list[Any], list[torch.Tensor]]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from torch import nn
 
 from torchrl_warp.actor_heads import output_fields
+from torchrl_warp.actor_interface import Interface, of_layout
 from torchrl_warp.codegen import ActorCode, literal
-from torchrl_warp.declaration import Action, Field, Key, observation_fields
+from torchrl_warp.declaration import Field
 from torchrl_warp.engine import Engine
 from torchrl_warp.layout import Layout
 
@@ -18,15 +19,6 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
 MAX_HIDDEN = 256
 MAX_INPUTS_OR_OUTPUTS = 1024
 MAX_WEIGHT_TENSORS = 128
-
-
-@dataclass(frozen=True)
-class Interface:
-    """What one group's network reads and decides."""
-
-    prefix: Key
-    inputs: tuple[tuple[Key, Field], ...]
-    action: Action
 
 
 @dataclass(frozen=True)
@@ -40,13 +32,6 @@ class Architecture:
         return sum(field.size for _, field in interface.inputs), *self.hidden, outputs
 
 
-def interfaces(layout: Layout) -> tuple[Interface, ...]:
-    return tuple(
-        Interface(prefix, tuple(observation_fields(group.observation, None).items()), group.action)
-        for prefix, group in layout.teams.items()
-    )
-
-
 _loaded: weakref.WeakKeyDictionary[Engine, dict[Architecture, tuple[int, Layout]]]
 _loaded = weakref.WeakKeyDictionary()
 
@@ -54,7 +39,7 @@ _loaded = weakref.WeakKeyDictionary()
 def unfit_reason(architecture: Architecture, engine: Engine) -> str | None:
     if architecture in _loaded.get(engine, ()):
         return None
-    if architecture.interfaces != interfaces(engine.layout):
+    if architecture.interfaces != of_layout(engine.layout):
         return "the actor was made for other observations or actions"
     if architecture.activation not in ACTIVATIONS.values():
         return f"kernels have no {architecture.activation.__name__}"

@@ -66,7 +66,7 @@ def prepare_load(env: "Env", saved: Mapping[str, Any]) -> Callable[[], None]:
             engine.store.write(name, value)
         engine.pool = pool
         env.episode_length = episode_length
-        env.seed, env.env_offset, env.reset_pool_size = origin
+        vars(env).update(zip(("seed", "env_offset", "reset_pool_size"), origin, strict=True))
 
     return apply
 

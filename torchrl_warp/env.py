@@ -22,6 +22,7 @@ from torchrl_warp.store import pack_pool, unpack_pool
 from torchrl_warp.tree import Tree
 
 _POOL_ROWS = -checks.MAX_OFFSET  # drawn pools use rows that no batch has, and that all shards share
+_FIXED = ("num_envs", "seed", "env_offset", "reset_pool_size", "episode_stats")
 
 
 class Env(EnvHooks):
@@ -107,6 +108,13 @@ class Env(EnvHooks):
         self._overridden = any(
             getattr(type(self), name) is not getattr(Env, name) for name in STEPPING_METHODS
         )
+        self._fixed = frozenset((*_FIXED, *self.config))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_fixed", ()):
+            way = "call set_seed" if name == "seed" else "make a new environment"
+            raise AttributeError(f"{name} cannot be assigned: {way}")
+        super().__setattr__(name, value)
 
     @classmethod
     def declared_parameters(cls) -> dict[str, Parameter]:
@@ -187,9 +195,9 @@ class Env(EnvHooks):
         values = {name: getattr(self, name) for name in self.engine.layout.params}
         return TensorDict(values, self.batch_size, self.device)
 
-    def set_params(self, **values: Any) -> None:
+    def set_params(self, params: Mapping[str, Any] | None = None, /, **values: Any) -> None:
         """Sets parameters, each to one value or one per row. If any is bad, none changes."""
-        self._write(self.checked_params(values))
+        self._write(self.checked_params({**(params if params is not None else {}), **values}))
 
     def checked_params(self, values: Mapping[str, Any]) -> dict[Key, torch.Tensor]:
         known = self.declared_parameters()
@@ -208,7 +216,7 @@ class Env(EnvHooks):
     # Seeds and pools
 
     def _set_seed(self, seed: int | None) -> None:
-        self.seed = _seed_or_entropy(seed)
+        vars(self)["seed"] = _seed_or_entropy(seed)
         self.engine.store.seed(self.seed, self.env_offset)
         if self.reset_pool_size:
             pool = pack_pool(self.engine.layout, self.draw_pool(self.reset_pool_size))
@@ -241,7 +249,7 @@ class Env(EnvHooks):
         super().register_collector(collector)
         # Workers given one environment, or one seed, would otherwise all collect the same data.
         if not self._placed and (worker := getattr(collector, "worker_idx", None)):
-            self._placed, self.env_offset = True, worker * self.num_envs
+            vars(self).update(_placed=True, env_offset=worker * self.num_envs)
             self._start_from_seed()
 
     # State
@@ -256,8 +264,15 @@ class Env(EnvHooks):
 
         A state with only the named fields begins a new episode from them.
         """
+        if mask is not None:  # row numbers would otherwise pass for flags
+            flags = checks.tensor("mask", mask)
+            checks.everywhere("mask", (flags == 0) | (flags == 1), flags, "true or false by row")
         mask = inputs.mask("mask", mask, self.num_envs, self.device)
         values = self.engine.store.checked_state(state)
+        layout = self.engine.layout
+        usual = {"episode", "next", "collector", *(leaf.key[0] for leaf in layout.leaves)}
+        if unknown := set(state.keys()) - usual - set(layout.declaration.state):
+            raise ValueError(f"{type(self).__name__}'s state has no field {min(unknown)!r}")
         if ("clock",) not in values:
             self.engine.reset(mask)
         self._write(values, mask)
@@ -300,6 +315,8 @@ class Env(EnvHooks):
 
         With `set_state=True` it restores them from `tensordict` instead, as `set_state` does.
         """
+        if "seed" in options:
+            raise TypeError("reset() takes no seed: call set_seed first")
         if set_state:
             view = self._reset(tensordict, set_state=True, **options)
             if not isinstance(tensordict, TensorDictBase):
@@ -324,8 +341,17 @@ class Env(EnvHooks):
     def _reset(self, tensordict: TensorDictBase, set_state: bool = False) -> TensorDict:
         mask = self._reset_mask(tensordict)
         if set_state:
-            return self.set_state(tensordict, mask)
+            return self.set_state(self._state_within(tensordict), mask)
         return self.view_tree.build(self.engine.reset(mask))
+
+    def _state_within(self, tensordict: TensorDictBase | None) -> Any:
+        """What `reset` is given may hold anything else beside the state."""
+        if tensordict is None:
+            return None
+        names = "episode", *self.engine.layout.declaration.state
+        if not (state := {name: tensordict[name] for name in names if name in tensordict}):
+            raise ValueError("set_state=True found no state; transforms drop it, so use `base_env`")
+        return state
 
     def _step(self, tensordict: TensorDictBase) -> TensorDict:
         return self._next_tree.build(self.engine.step(*self.read_step(tensordict), False))
