@@ -60,6 +60,27 @@ def test_equals_gymnasiums_own_vectoriser(mode, kind, render_mode, device):
     assert all(any(result[flag].any() for result in results) for flag in (2, 3))
 
 
+@pytest.mark.parametrize("kind", [CartPole, ThroughPython])
+@pytest.mark.parametrize(
+    "reset",
+    [
+        lambda env: env.reset(),
+        lambda env: env.reset(seed=1),
+        lambda env: env.reset(options={"reset_mask": [True, False, False]}),
+        lambda env: (env.torchrl_env.set_seed(1), env.reset()),
+    ],
+)
+def test_a_reset_after_the_last_step_uses_up_no_episode(kind, reset, device):
+    def play(render_mode):
+        limits = {"x_threshold": [1e-6, 1e-6, 2.4]}  # the first two rows end on every step
+        env = tw.make_gymnasium(kind, 3, render_mode=render_mode, device=device, **limits)
+        env.reset(seed=0)
+        assert env.step([0, 0, 0])[2].tolist() == [True, True, False]
+        return reset(env), reset(env), [env.step([0, 0, 0]) for _ in range(3)]
+
+    np.testing.assert_equal(play(None), play("rgb_array"))
+
+
 @pytest.mark.parametrize("name", SINGLE_AGENT)
 def test_spaces_and_wrappers(name):
     env = tw.make_gymnasium(name, num_envs=3, episode_length=4)
@@ -105,6 +126,8 @@ def test_bad_arguments_are_named():
         tw.make_gymnasium("CartPole", autoreset_mode="never")
     with pytest.raises(ValueError, match="render_mode"):
         tw.make_gymnasium("CartPole", render_mode="human")
+    with pytest.raises(TypeError, match="episode_length"):
+        tw.make_gymnasium("CartPole", max_episode_steps=5)
     env = tw.make_gymnasium("CartPole", num_envs=2, autoreset_mode="same_step")
     with pytest.raises(TypeError, match="'low'"):
         env.reset(options={"low": 0})

@@ -83,8 +83,22 @@ def test_bad_input_is_named():
         ({"runner_0": None}, "runner_0 is missing"),
         ({"runner_1": 0}, "runner_1"),
         ({"tagger_2": [0, 1]}, "tagger_2 must have shape"),
-        ({"runner_0": 0.5}, "out of range"),
+        ({"runner_0": 0.5}, "runner_0 must be in Discrete"),
+        ({"tagger_3": 5}, "tagger_3 must be in Discrete"),
+        ({"tagger_4": -1}, "tagger_4 must be in Discrete"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             game.step(still | change)
+    with pytest.raises(TypeError, match="dict by agent"):
+        game.step([0] * len(still))
     assert game.torchrl_env.get_state()["episode", "clock"] == 0
+
+
+@pytest.mark.parametrize("name", ["TagContinuous", Bazaar])
+def test_a_nan_in_any_kind_of_action_names_its_agent(name):
+    game = tw.make_pettingzoo(name)
+    game.reset(seed=0)
+    actions = {agent: game.action_space(agent).sample() for agent in game.agents}
+    for agent, action in actions.items():
+        with pytest.raises(ValueError, match=f"action of {agent} must be in"):
+            game.step(actions | {agent: action * np.nan})

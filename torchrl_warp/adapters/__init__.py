@@ -26,6 +26,8 @@ def make_gymnasium(
     the environment's constructor.
     """
     _require("gymnasium")
+    if "max_episode_steps" in config:
+        raise TypeError("the time limit is `episode_length` here, not `max_episode_steps`")
     from torchrl_warp.adapters.vector_env import VectorEnv
 
     return VectorEnv(registry.make(env, num_envs, **config), autoreset_mode, render_mode)

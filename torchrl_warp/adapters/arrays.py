@@ -58,6 +58,14 @@ class ArrayEnv:
             self.reset(arrays["done",])
         return arrays
 
+    def undo_restart(self, mask: np.ndarray) -> None:
+        """Makes the next reset of these rows begin the episode that they have just begun."""
+        store = self.env.engine.store
+        episode = store.read(("episode",))
+        # The environment itself may have been seeded, or given another state, in between.
+        just_begun = (episode != 0) & (store.read(("clock",)) == 0)
+        store.write(("episode",), episode - 1, just_begun & self._mask(mask))
+
     def _action(self, leaf: Leaf, value: Any) -> torch.Tensor:
         engine = self.env.engine
         is_ready = (

@@ -10,7 +10,7 @@ from gymnasium import Space
 from torchrl_warp import checks
 from torchrl_warp.adapters.arrays import ArrayEnv, Arrays
 from torchrl_warp.adapters.spaces import Observations, action_space
-from torchrl_warp.declaration import observation_fields
+from torchrl_warp.declaration import Discrete, observation_fields
 from torchrl_warp.env import Env
 
 ByAgent = dict[str, Any]
@@ -68,6 +68,11 @@ class ParallelEnv(pettingzoo.ParallelEnv):
     def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:  # type: ignore[override]
         """Takes an action from every agent in `agents`. Those of the others are ignored."""
         self._require_reset()
+        if not isinstance(actions, Mapping):
+            raise TypeError(
+                f"actions must be a dict by agent, like {{{self.possible_agents[0]!r}: ...}}, "
+                f"got {type(actions).__name__}"
+            )
         checks.known(str(self), "agent", actions, self.possible_agents)
         agents = self.agents
         if not agents:
@@ -99,7 +104,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
             raise RuntimeError("call reset() first")
 
     def _by_group(self, actions: Mapping[str, Any]) -> list[np.ndarray]:
-        # As floats, so that the environment refuses a fraction where a choice belongs.
+        # As floats, so that a fraction where a choice belongs can be refused.
         leaves = self.torchrl_env.engine.layout.actions
         joined = {leaf.key[0]: np.zeros((1, *leaf.shape)) for leaf in leaves}
         for agent in self.agents:
@@ -112,7 +117,23 @@ class ParallelEnv(pettingzoo.ParallelEnv):
                 got = tuple(action.shape)
                 raise ValueError(f"the action of {agent} must have shape {shape}, got {got}")
             joined[team][0, index] = action.reshape(shape).double().numpy(force=True)
+        for team, values in joined.items():
+            self._check_values(team, values[0])
         return list(joined.values())
+
+    def _check_values(self, team: str, values: np.ndarray) -> None:
+        """The kernel checks them too, but can name only the group."""
+        action = self.torchrl_env.engine.layout.declaration.groups[team].action
+        if isinstance(action, Discrete):
+            fits = (values >= 0) & (values < action.sizes) & (values == values.round())
+        else:
+            fits = ~np.isnan(values)
+        if not fits.all():
+            index = np.argwhere(~fits)[0, 0]
+            agent = self.torchrl_env.group_map[team][index]
+            raise ValueError(
+                f"the action of {agent} must be in {self.action_spaces[agent]}, got {values[index]}"
+            )
 
     def _observe(self, agent: str) -> Any:
         team, index = self._places[agent]

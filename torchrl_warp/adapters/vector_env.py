@@ -33,6 +33,11 @@ class VectorEnv(vector.VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._finished = np.zeros(self.num_envs, bool)
+        self._last: Arrays = {}
+        # Restarting rows as they finish saves a kernel call, but would lose their last picture.
+        self._restarts_early = (
+            self.autoreset_mode is AutoresetMode.NEXT_STEP and render_mode is None and env.is_native
+        )
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -48,8 +53,14 @@ class VectorEnv(vector.VectorEnv):
                 raise ValueError("a seed applies to all rows, so it cannot go with a reset_mask")
             self.torchrl_env.set_seed(seed := checks.seed(seed))
         super().reset(seed=seed)
-        view = self._arrays.reset(None if rows is None else rows.numpy())
-        self._finished = self._finished & (False if rows is None else ~rows.numpy().flatten())
+        chosen = np.ones(self.num_envs, bool) if rows is None else rows.numpy().flatten()
+        if self._restarts_early and (restarted := self._finished & chosen).any():
+            self._arrays.undo_restart(restarted)
+        view = self._arrays.reset(None if rows is None else chosen)
+        self._finished = self._finished & ~chosen
+        if self._restarts_early and (waiting := self._finished).any():
+            for key, values in view.items():  # they still show their final observation
+                values[waiting] = self._last[key][waiting]
         return self._observations.read(view), {}
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
@@ -58,7 +69,7 @@ class VectorEnv(vector.VectorEnv):
             seen = after = self._step_or_begin(actions)
         else:
             seen = after = self._arrays.step([actions])
-        self._finished = after["done",][:, 0]
+        self._last, self._finished = after, after["done",][:, 0]
         if mode is AutoresetMode.SAME_STEP and self._finished.any():
             seen, info = self._arrays.reset(self._finished), self._final_info(after)
         reward, terminated, truncated = after["reward",], after["terminated",], after["truncated",]
@@ -66,11 +77,9 @@ class VectorEnv(vector.VectorEnv):
 
     def _step_or_begin(self, actions: Any) -> Arrays:
         """Finished rows sit the step out, and so show their first observation and no reward."""
-        # Restarting them as they finish saves a kernel call, but would lose their last picture.
-        early = self.render_mode is None
-        if not early and self._finished.any():
+        if not self._restarts_early and self._finished.any():
             self._arrays.reset(self._finished)
-        return self._arrays.step([actions], ~self._finished, restart=early)
+        return self._arrays.step([actions], ~self._finished, restart=self._restarts_early)
 
     def _final_info(self, after: Arrays) -> dict[str, Any]:
         final, ended = np.full(self.num_envs, None), self._finished
