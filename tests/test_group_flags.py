@@ -61,3 +61,27 @@ def test_a_loss_on_a_group_stops_bootstrapping_where_the_game_ends(device):
     target = batch["next", "taggers", "reward"] + 0.5 * ~batch["next", "terminated"].unsqueeze(2)
     result = loss(tw.expand_flags(batch).reshape(-1))["loss"]
     torch.testing.assert_close(result, (1 - target).square().mean())
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_an_agent_that_has_left_is_done_and_terminated(device, n_steps):
+    env = tw.make("TagContinuous", seed=0, episode_length=8, device=device)
+    state = env.get_state()
+    state["x"][:], state["y"][:] = torch.tensor([1.0, 5.0] + [9.0] * 9), 5
+    state["heading"][:], state["speed"][0, 0] = 0, 1  # the tagger reaches runner 0 in four steps
+    actions = [env.full_action_spec.zero()] * 6
+    batch = env.rollout(6, actions=actions, auto_reset=False, tensordict=env.set_state(state))
+    assert batch["runners", "alive"][0, :, 0, 0].tolist() == [True] * 4 + [False] * 2
+
+    postproc = tw.MultiStep(0.5, n_steps)
+    sees_the_tag = [step + n_steps >= 4 for step in range(6)]
+    for result in (tw.expand_flags(postproc(batch)), postproc(tw.expand_flags(batch))):
+        runners = result["next", "runners"][0]
+        assert runners["terminated"][:, 0, 0].tolist() == sees_the_tag
+        assert runners["done"][3:, 0].all()
+        assert runners["reward"][4 - n_steps, 0] == -(0.5 ** (n_steps - 1))
+        assert not runners["truncated"].any()
+        for flag in ("done", "terminated"):
+            assert not runners[flag][:, 1:].any()
+            assert not result["next", "taggers", flag].any()
+            assert not result["next", flag].any()

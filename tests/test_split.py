@@ -95,3 +95,23 @@ def test_collectors_split_and_then_postprocess(name, device):
 
 def _padding_as_in(batch):
     return batch["collector", "mask"], batch
+
+
+@pytest.mark.parametrize("postproc", [tw.split_trajectories, tw.MultiStep(0.9, 3)])
+def test_time_must_be_last_and_there_must_be_frames(postproc):
+    rolled = make_env("Pendulum", "cpu").rollout(4)
+    for batch in (rolled, collect("Pendulum", "cpu")[0]):
+        with pytest.raises(ValueError, match=r"last dimension.*transpose\(0, -1\)"):
+            postproc(batch.transpose(0, 1))
+        assert_same(postproc(batch.transpose(0, 1).transpose(0, -1)), postproc(batch))
+        for empty in (batch[:0], batch[:, :0]):
+            with pytest.raises(ValueError, match="empty"):
+                postproc(empty)
+
+
+@pytest.mark.parametrize(
+    "options", [{"prefix": "colector"}, {"trajectory_key": ("collector", "traj_id")}]
+)
+def test_a_misspelt_key_is_refused(options):
+    with pytest.raises(KeyError, match="its ids are at"):
+        tw.split_trajectories(collect("Pendulum", "cpu")[0], **options)

@@ -2,14 +2,16 @@
 
 from tensordict import TensorDictBase
 
+from torchrl_warp.frames import per_frame
 from torchrl_warp.layout import FLAGS
 
 
 def expand_flags(batch: TensorDictBase) -> TensorDictBase:
     """Returns a shallow copy of `batch` with `("next", group, flag)` beside each group's reward.
 
-    The flags are `done`, `terminated` and `truncated`. Call it on a batch, or give it to a
-    collector as `postproc`. A batch without groups comes back with the same keys.
+    The flags are `done`, `terminated` and `truncated`. An agent whose "alive" is false is done
+    and terminated, though its game goes on. Call it on a batch, or give it to a collector as
+    `postproc`. A batch without groups comes back with the same keys.
     """
     batch = batch.copy()
     after = batch["next"]
@@ -17,5 +19,8 @@ def expand_flags(batch: TensorDictBase) -> TensorDictBase:
     for group in after.values():
         if isinstance(group, TensorDictBase) and group.ndim > after.ndim and "reward" in group:
             for name, flag in flags.items():
-                group[name] = flag.unsqueeze(-2).expand_as(group["reward"]).contiguous()
+                own = flag.unsqueeze(-2).expand_as(group["reward"])
+                if name != "truncated" and "alive" in group:
+                    own = own | per_frame(group, "alive").logical_not().unsqueeze(-1)
+                group[name] = own.contiguous()
     return batch

@@ -9,6 +9,7 @@ from torchrl.data import postprocs
 
 from torchrl_warp import checks
 from torchrl_warp.frames import find_mask, per_frame, take
+from torchrl_warp.sequences import require_sequences
 from torchrl_warp.tree import flatten
 
 
@@ -26,6 +27,7 @@ class MultiStep(postprocs.MultiStep):
         super().__init__(float(gamma), checks.integer("n_steps", n_steps, 1))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        require_sequences(tensordict)
         batch = tensordict.contiguous().copy()
         reaches = self._reaches(_last_frames(batch))
         ahead = torch.zeros_like(reaches[0], dtype=torch.int64)

@@ -7,7 +7,10 @@ from tensordict import NestedKey, TensorDictBase, unravel_key
 
 from torchrl_warp.declaration import Key
 from torchrl_warp.frames import find_mask, per_frame, take
+from torchrl_warp.sequences import require_sequences
 from torchrl_warp.tree import Tree, flatten
+
+_COLLECTORS_IDS = ("collector", "traj_ids")
 
 
 def split_trajectories(
@@ -23,15 +26,19 @@ def split_trajectories(
     "traj_ids" under `prefix`, which is "collector" if the batch has that. If there are none,
     they are counted from `("next", done_key)` and added.
     """
+    require_sequences(batch)
     if prefix is None and "collector" in batch:
         prefix = "collector"
     ids_key = _parts(trajectory_key or ((prefix, "traj_ids") if prefix else "traj_ids"))
     mask_key = (*ids_key[:-1], "mask")
     batch = batch.contiguous().copy()
     if batch.get(ids_key, None) is None:
+        if _COLLECTORS_IDS in batch:
+            raise KeyError(f"the batch has no {ids_key}; its ids are at {_COLLECTORS_IDS}")
         batch.set(ids_key, _count_trajectories(per_frame(batch, ("next", done_key or "done"))))
     if (real := find_mask(batch, mask_key)) is not None and not real.all():
         batch = batch[real]  # it has been split before
+        require_sequences(batch)
 
     _, lengths = per_frame(batch, ids_key).flatten().unique_consecutive(return_counts=True)
     if (lengths == batch.shape[-1]).all():
