@@ -34,3 +34,10 @@ def test_bad_registrations_are_refused(name, env_class, text):
     with pytest.raises((TypeError, ValueError), match=text):
         tw.register(name, env_class)
     assert tw.registered() == before
+
+
+def test_an_instance_is_told_from_a_name():
+    with pytest.raises(TypeError, match="got an instance: pass Pendulum itself"):
+        tw.check_consistency(envs.Pendulum())
+    with pytest.raises(TypeError, match="subclass of"):
+        tw.make(dict)

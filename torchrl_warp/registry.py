@@ -28,7 +28,12 @@ def lookup(env: str | type[Env]) -> type[Env]:
     """The class for a name, or the class itself."""
     if isinstance(env, type) and issubclass(env, Env):
         return env
-    if not isinstance(env, str) or env not in _classes:
+    if isinstance(env, Env):
+        name = type(env).__name__
+        raise TypeError(f"expected a name or a class, got an instance: pass {name} itself")
+    if not isinstance(env, str):
+        raise TypeError(f"expected a name or a subclass of torchrl_warp.Env, got {env!r:.80}")
+    if env not in _classes:
         raise ValueError(f"no environment is named {env!r}; there are {', '.join(_classes)}")
     return _classes[env]
 

@@ -8,6 +8,7 @@ import torch
 import torchrl_warp as tw
 from checker.bazaar import Bazaar
 from torchrl_warp.__main__ import main
+from torchrl_warp.checker.scenario import default_configs
 from torchrl_warp.envs import Pendulum
 
 SHORT = {"short": {"episode_length": 5}}
@@ -71,6 +72,20 @@ def test_an_angle_on_its_seam_may_wrap_either_way():
     assert tw.check_consistency("Pendulum", {"seam": config}).scenarios["seam"].largest_error < 1e-4
 
 
+def test_a_negative_zero_keeps_its_sign():
+    config = {"episode_length": 3, "reset_pool": {"theta": [-0.0], "theta_dot": [-0.0]}}
+    assert tw.make("Pendulum", **config).reset()["observation"][0, 2].signbit()
+    assert "determinism" in tw.check_consistency("Pendulum", {"zero": config}, 2).compared
+
+
+def test_python_rules_bring_their_own_scenarios():
+    class Shop(tw.PythonEnv):
+        class Rules(tw.Rules):
+            scenarios = SHORT
+
+    assert default_configs(Shop, 2, 0)["short"] == SHORT["short"]
+
+
 def test_actions_are_fresh_and_clipped_and_rows_end_apart():
     seen = []
 
@@ -117,3 +132,12 @@ def test_the_commands_exit_status(capsys):
     assert main([*command, "--rtol", "0", "--atol", "0"]) == 1
     assert "replay: tw.check_consistency('Pendulum'" in capsys.readouterr().err
     assert main(["check", "Pendulu"]) == 2
+    assert main(["check", "mine.py"]) == 2
+    assert "mine.py:CLASS" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rule", ["reset", "step", "observe"])
+def test_a_reference_that_lacks_a_rule_is_a_bad_argument(rule, monkeypatch, capsys):
+    monkeypatch.delattr(Pendulum.reference, rule)
+    assert main(["check", "Pendulum", "--config", '{"episode_length": 2}']) == 2
+    assert f"must define {rule}()" in capsys.readouterr().err

@@ -10,6 +10,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 
 from torchrl_warp.checker import compare
+from torchrl_warp.checker.compare import exact_copy
 from torchrl_warp.checker.reference_runner import ReferenceRunner
 from torchrl_warp.checker.trace import Trace, with_states
 from torchrl_warp.checker.verdict import Judge
@@ -25,7 +26,7 @@ def check_first_reset(judge: Judge) -> float:
     expect = _Expectation(env)
     index = torch.arange(env.num_envs, device="cpu").unsqueeze(1) + env.env_offset
     key = torch.stack(threefry((env.seed & MASK, env.seed >> 32), (index & MASK, index >> 32)), -1)
-    unborn = state.clone()
+    unborn = exact_copy(state)
     unborn["episode"].update({"key": key.int().long(), "index": torch.zeros_like(index)})
     everywhere = torch.ones_like(index, dtype=torch.bool)
     expected = expect.view(state, view).set("state", expect.restarted(unborn, everywhere, state))
@@ -62,7 +63,7 @@ class _Expectation:
         self, states: TensorDictBase, where: torch.Tensor, kernels: TensorDictBase
     ) -> TensorDictBase:
         """`states`, with new episodes begun `where` it is true."""
-        result = states.clone()
+        result = exact_copy(states)
         if where.any():
             starts = states[where]
             books = starts["episode"]
@@ -77,7 +78,7 @@ class _Expectation:
 
     def stepped(self, trace: Trace) -> tuple[TensorDictBase, torch.Tensor]:
         """The state after each step, and the rewards of all agents."""
-        states = trace.before.clone()
+        states = exact_copy(trace.before)
         books, shape = states["episode"], states.shape
         books["clock"] += 1
         if self._runner is None:

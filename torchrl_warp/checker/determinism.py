@@ -6,6 +6,7 @@ import torch
 from tensordict import TensorDictBase
 
 from torchrl_warp.checker import compare
+from torchrl_warp.checker.compare import exact_copy
 from torchrl_warp.checker.trace import (
     MIN_STEPS,
     Trace,
@@ -49,13 +50,13 @@ def _check_aliasing(judge: Judge) -> None:
             if first.data_ptr() == second.data_ptr():
                 judge.fail(f"keys {a} and {b} share memory", key=b)
         held.append(output)
-        copies.append(output.clone())
-        return output.clone()
+        copies.append(exact_copy(output))
+        return exact_copy(output)
 
     for _ in range(2):
         root = hold(env.reset())
         hold(env.get_state())
-        hold(env.step(root.clone().update(hold(env.rand_action())))["next"])
+        hold(env.step(exact_copy(root).update(hold(env.rand_action())))["next"])
         frame, following = env.step_and_maybe_reset(env.rand_action(root))
         hold(frame["next"])
         hold(following)
@@ -63,7 +64,7 @@ def _check_aliasing(judge: Judge) -> None:
     for output, copy in zip(held, copies, strict=True):
         judge.require_equal(_timed(output), _timed(copy))
 
-    state = env.get_state().clone()
+    state = exact_copy(env.get_state())
     for output in held:
         output.apply_(lambda values: values.logical_not().to(values.dtype))
     judge.require_equal(_timed(env.get_state()), _timed(state))
@@ -97,7 +98,7 @@ def check_restoring(judge: Judge, trace: Trace) -> None:
     finished = trace.frames["next", "done"][:, ending, 0]
     outcome = env.step(_restored(at, env, after, action))["next"].cpu()
     _require_state(at, env, after.where(finished, env.get_state().cpu()))
-    last = trace.frames["next"][:, ending].clone()
+    last = exact_copy(trace.frames["next"][:, ending])
     last.select(*env.reward_keys).zero_()
     at.require_equal(_timed(outcome), _timed(last.where(finished, outcome)))
 

@@ -71,7 +71,7 @@ def _plain_split(batch: TensorDictBase) -> TensorDictBase:
     padded = [frames + [-1] * (longest - len(frames)) for frames in trajectories]
     index = torch.tensor(padded, device="cpu")
     split = batch.reshape(-1)[index]
-    return split.masked_fill(index < 0, 0).set(_MASK, index >= 0)
+    return split.masked_fill_(index < 0, 0).set(_MASK, index >= 0)
 
 
 def _plain_multistep(

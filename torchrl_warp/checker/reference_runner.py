@@ -103,6 +103,8 @@ class ReferenceRunner:
         wanted: list[Key],
     ) -> Arrays:
         """Calls `rule` once for each state, and returns what it leaves in the `wanted` slots."""
+        if getattr(self._reference, rule, None) in (None, getattr(Reference, rule)):
+            raise TypeError(f"the reference {self._reference.__name__} must define {rule}()")
         slots = self._layout.slots
         names = [*self._state, ("action",), ("reward",), ("terminated",), *self._observed]
         given = {key: inputs[key].copy() for key in names if key in inputs}

@@ -6,6 +6,7 @@ import torch
 from tensordict import TensorDictBase
 from torchrl.collectors import Collector as StockCollector
 
+from torchrl_warp.checker.compare import exact_copy
 from torchrl_warp.checker.trace import Trace, stack, staggered_start
 from torchrl_warp.checker.verdict import Judge
 from torchrl_warp.collector import Collector
@@ -60,14 +61,14 @@ class _Player:
         if self.step == 0 and self.start is not None:
             tensordict.update(self.start)
         self.step += 1
-        return tensordict.update(self.actions[self.step - 1].clone())
+        return tensordict.update(exact_copy(self.actions[self.step - 1]))
 
 
 def _auto_resetting_loop(env: Env, actions: tuple[TensorDictBase, ...]) -> TensorDictBase:
     root, frames = staggered_start(env), []
     for action in actions:
         frame, root = env.step_and_maybe_reset(root.update(action))
-        frames.append(frame.clone())
+        frames.append(exact_copy(frame))
     return stack(frames)
 
 
@@ -85,10 +86,11 @@ def _collect(
     steps = len(actions)
     half = env.num_envs * ((steps + 1) // 2)
     player = _Player(actions + actions[:1])
-    collector = kind(
-        env, player.act, frames_per_batch=half, total_frames=2 * half, trust_policy=True
-    )
+    # TorchRL's own copy of each batch would lose the sign of a zero.
+    options = {"trust_policy": True, "return_same_td": kind is StockCollector}
+    collector = kind(env, player.act, frames_per_batch=half, total_frames=2 * half, **options)
     # Setting up has reset the environment and called the policy.
     env.set_seed(env.seed)
     player.step, player.start = 0, staggered_start(env)
-    return torch.cat(list(collector), 1)[:, :steps]
+    batches = map(exact_copy, collector) if kind is StockCollector else collector
+    return torch.cat(list(batches), 1)[:, :steps]

@@ -48,7 +48,7 @@ def _plain(value: Any) -> Any:
 
 
 def default_configs(env_class: type[Env], num_envs: int, seed: int) -> dict[str, Config]:
-    """The defaults, other parameters in each row, a reset pool, and the reference's own."""
+    """The defaults, other parameters in each row, a reset pool, and the rules' own."""
     random = np.random.default_rng(seed)
     varied = {}
     # A default mass of 1, or cost of 0, would hide a parameter that is misplaced or ignored.
@@ -62,5 +62,6 @@ def default_configs(env_class: type[Env], num_envs: int, seed: int) -> dict[str,
         "default": {},
         "varied parameters": {"episode_length": min(length, 30), **varied},
         "reset pool": {"episode_length": min(length, 10), "reset_pool_size": 5},
+        **getattr(getattr(env_class, "Rules", None), "scenarios", {}),
         **getattr(env_class.reference, "scenarios", {}),
     }

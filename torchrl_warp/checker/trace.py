@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from tensordict import TensorDictBase
 
+from torchrl_warp.checker.compare import exact_copy
 from torchrl_warp.declaration import Continuous, Discrete
 from torchrl_warp.env import Env
 
@@ -105,8 +106,8 @@ def record(
     for step in itertools.count():
         before.append(state)
         actions.append(act(step))
-        frame = env.step(root.clone().update(actions[-1].clone()))
-        frames.append(frame.clone())
+        frame = env.step(exact_copy(root).update(exact_copy(actions[-1])))
+        frames.append(exact_copy(frame))
         after.append(state := env.get_state())
         # The state's own flags, so that wrong ones in the frame cannot stall or derail the run.
         books = state["episode"]

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from tensordict import TensorDictBase
 
 from torchrl_warp.checker import compare
-from torchrl_warp.checker.compare import Difference, Tolerance
+from torchrl_warp.checker.compare import Difference, Tolerance, exact_copy
 from torchrl_warp.checker.scenario import Scenario
 from torchrl_warp.checker.trace import Trace
 from torchrl_warp.declaration import Key
@@ -83,8 +83,8 @@ class Judge:
         if at.other_keys:
             lines.append(f"also wrong there: {', '.join(repr(_shown(k)) for k in at.other_keys)}")
         if self.trace is not None:
-            state = details["state"] = self.trace.before[:, at.step].clone()
-            details["action"] = self.trace.actions[:, at.step].clone()
+            state = details["state"] = exact_copy(self.trace.before[:, at.step])
+            details["action"] = exact_copy(self.trace.actions[:, at.step])
             books = state["episode"][at.row]
             lines.append(f"the row was in episode {books['index']}, at clock {books['clock']}")
         details.update(step=at.step, row=at.row, actual=at.actual, expected=at.expected)

@@ -14,6 +14,8 @@ NAME_HELP = "a built-in's name, or your own class as FILE.py:CLASS or MODULE:CLA
 
 
 def environment_class(name: str) -> type[Env]:
+    if name.endswith(".py"):
+        raise ValueError(f"name the class too, as {name}:CLASS")
     if ":" not in name:
         return registry.lookup(name)
     module, _, attribute = name.rpartition(":")
