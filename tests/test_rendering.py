@@ -134,6 +134,14 @@ def test_the_grid_shows_taggers_the_runner_and_a_tag():
     np.testing.assert_allclose(places(tagged, YELLOW).mean(0), places(tagged, BLUE).mean(0), 0.02)
 
 
+def test_the_grid_counts_taggers_that_share_a_cell():
+    env = tw.make("TagGridWorld", 9)
+    cells = [[2] * count + [8] * (10 - count) + [0] for count in range(1, 10)]
+    env.set_state({"x": cells, "y": cells})
+    lower_left = env.render(tile=False)[:, 128:, :128]
+    assert len(np.unique(lower_left, axis=0)) == 9
+
+
 def test_the_arena_shows_a_tag_for_one_step_and_then_drops_the_runner():
     env = tw.make("TagContinuous", seed=0)
     state = env.get_state()
@@ -193,6 +201,22 @@ def test_an_animation_shows_each_step_of_the_policy(env, tmp_path, suffix, error
     assert np.abs(np.array(frames_of(path), int) - expected).mean() <= error
 
 
+def test_an_animation_takes_a_module_of_plain_tensors(env, tmp_path):
+    layer = torch.nn.Linear(3, 1, device=env.device)
+    env.set_seed(0)
+    env.rollout(3, layer)
+    expected = env.render(0, size=SIZE)
+    env.set_seed(0)
+    frames = frames_of(tw.animate(env, tmp_path / "a.png", layer, size=SIZE))
+    np.testing.assert_array_equal(frames[-1], expected)
+
+
+@pytest.mark.parametrize("other", ["Pendulum", Pendulum, None])
+def test_an_animation_needs_an_environment(other, tmp_path):
+    with pytest.raises(TypeError, match="env must be an environment"):
+        tw.animate(other, tmp_path / "a.gif")
+
+
 def test_a_gif_keeps_a_colour_that_shows_in_one_frame(tmp_path):
     def draw(canvas, scene):
         Pendulum.drawing(canvas, scene)
@@ -243,6 +267,7 @@ def test_the_list_command_shows_every_argument(capsys):
     assert main(["list"]) == 0
     *sections, common = capsys.readouterr().out.strip().split("\n\n")
     assert "reset_pool_size=0" in common
+    assert "edge_hit_penalty=0," in "".join(sections)
     for section, (name, env_class) in zip(sections, tw.registered().items(), strict=True):
         _, *arguments = inspect.signature(env_class.declare).parameters
         assert section.startswith(name)

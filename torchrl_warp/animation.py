@@ -3,20 +3,19 @@
 import io
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from tensordict import TensorDictBase
 from torchrl.envs import EnvBase
 
 from torchrl_warp import checks
+from torchrl_warp.env import Env
+from torchrl_warp.internals import Policy, as_policy, base_of
 from torchrl_warp.rendering import row_indices
-
-Policy = Callable[[TensorDictBase], TensorDictBase]
 
 _FORMATS: dict[str, dict[str, Any]] = {
     ".gif": {"format": "GIF"},
@@ -29,7 +28,7 @@ _FINAL_PAUSE_MS = 1000
 def animate(
     env: EnvBase,
     path: str | os.PathLike[str],
-    policy: Policy | None = None,
+    policy: Any = None,
     *,
     rows: Any = 0,
     episodes: int = 1,
@@ -42,13 +41,15 @@ def animate(
     Args:
         env: one of this package's environments, with or without transforms.
         path: a .gif, .png or .webp file. Missing folders are made.
-        policy: a TensorDict policy, called without gradients. None takes random actions.
+        policy: any that `rollout` takes, called without gradients. None takes random actions.
         rows: the rows to show, as for `render`. An episode lasts until they have all finished.
         episodes: how many to show, one after another.
         max_steps: cuts each episode short.
         size: the side of each row's picture, in pixels.
         fps: steps per second. GIF rounds a step to a hundredth of a second.
     """
+    if not isinstance(base_of(env), Env):
+        raise TypeError(f"env must be an environment, as from tw.make, got {env!r:.80}")
     path = Path(path)
     options = _FORMATS.get(path.suffix.lower())
     if options is None:
@@ -56,10 +57,11 @@ def animate(
     step_ms = round(1000 / checks.integer("fps", fps, 1, 50))
     steps = env.episode_length if max_steps is None else checks.integer("max_steps", max_steps, 1)
     shown = row_indices(rows, env.batch_size[0])
+    act = env.rand_action if policy is None else as_policy(policy, env, trust=False)
 
     frames, durations = [], []
     for _ in range(checks.integer("episodes", episodes, 1)):
-        for _ in _play(env, policy or env.rand_action, shown, steps):
+        for _ in _play(env, act, shown, steps):
             frames.append(Image.fromarray(env.render(shown, size=size)))
             durations.append(step_ms)
         durations[-1] = _FINAL_PAUSE_MS

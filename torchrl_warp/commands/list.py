@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
         summary = (env_class.__doc__ or "").strip().partition("\n")[0]
         own = [f"episode_length={env_class.default_episode_length}"]
         own += _defaults(env_class.declare).values()
-        per_row = [f"{n}={p.default:g}" for n, p in env_class.declared_parameters().items()]
+        per_row = [f"{n}={p.default:zg}" for n, p in env_class.declared_parameters().items()]
         _show(name, summary, {"arguments": own, "per row": per_row})
     _show("Every environment", "", {"arguments": [*common.values()]})
     return 0
