@@ -64,7 +64,7 @@ class ArrayEnv:
         episode = store.read(("episode",))
         # The environment itself may have been seeded, or given another state, in between.
         just_begun = (episode != 0) & (store.read(("clock",)) == 0)
-        store.write(("episode",), episode - 1, just_begun & self._mask(mask))
+        store.write(("episode",), episode - 1, just_begun & just_begun.new_tensor(mask))
 
     def _action(self, leaf: Leaf, value: Any) -> torch.Tensor:
         engine = self.env.engine
