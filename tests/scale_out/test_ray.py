@@ -1,4 +1,5 @@
 import os
+import socket
 import sys
 
 import pytest
@@ -9,7 +10,14 @@ from examples.maze import Maze
 from scale_out.support import FRAMES, assert_rows, brake, learn, make, whole
 from torchrl_warp import cache
 
-pytestmark = pytest.mark.slow
+# The fixture's settings include a private one, so they are not all that keeps Ray off the network.
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        [name for _, name in socket.if_nameindex()] != ["lo"],
+        reason="run without a network: unshare -rn sh -c 'ip link set lo up && pytest -m slow ...'",
+    ),
+]
 
 
 @pytest.fixture(scope="module")
