@@ -73,7 +73,7 @@ PRESETS = {
             "num_runners": 4,
             "tagging_distance": 0.05,
             "max_speed": 0.6,
-            "skill_level_tagger": 0.5,  # a runner that learns to flee can get away
+            "skill_level_tagger": 0.5,  # at equal speeds the runners learn little
             "num_acceleration_levels": 2,
             "num_turn_levels": 2,
             "episode_length": 60,
