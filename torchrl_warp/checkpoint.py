@@ -10,7 +10,7 @@ from tensordict import TensorDict, TensorDictBase
 
 from torchrl_warp import checks
 from torchrl_warp.store import pack_pool, unpack_pool
-from torchrl_warp.tree import flatten
+from torchrl_warp.tree import exact_copy, flatten
 
 if TYPE_CHECKING:
     from torchrl_warp.env import Env
@@ -66,7 +66,7 @@ def prepare_load(env: "Env", saved: Mapping[str, Any]) -> Callable[[], None]:
             engine.store.write(name, value)
         engine.pool = pool
         env.episode_length = episode_length
-        vars(env).update(zip(("seed", "env_offset", "reset_pool_size"), origin, strict=True))
+        env.__dict__.update(zip(("seed", "env_offset", "reset_pool_size"), origin, strict=True))
 
     return apply
 
@@ -74,7 +74,7 @@ def prepare_load(env: "Env", saved: Mapping[str, Any]) -> Callable[[], None]:
 def save_tensordict(tensordict: TensorDictBase) -> dict[str, Any]:
     """A copy of the values, with the batch dimensions of every level."""
     dims: dict[Any, Any] = {}
-    values = flatten(tensordict.clone(), dims, tensordict.ndim)
+    values = flatten(exact_copy(tensordict), dims, tensordict.ndim)
     device = tensordict.device
     return {"shape": tuple(tensordict.shape), "dims": dims, "values": values, "device": device}
 

@@ -17,7 +17,7 @@ from torchrl_warp.internals import Policy, base_of
 from torchrl_warp.resumable import IDS, ResumableCollector
 from torchrl_warp.rollout import plan_for
 from torchrl_warp.split import split_trajectories
-from torchrl_warp.tree import flatten
+from torchrl_warp.tree import exact_copy, flatten
 
 
 class _RandomActions:
@@ -111,7 +111,7 @@ class Collector(ResumableCollector):
     def _own_batch(self) -> TensorDictBase:
         batch = self.rollout()
         is_reused = batch is self.template
-        return batch.clone() if is_reused else batch
+        return exact_copy(batch) if is_reused else batch
 
     @torch.no_grad()
     def rollout(self) -> Any:

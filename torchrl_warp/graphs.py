@@ -18,7 +18,7 @@ from torchrl.envs import exploration_type
 
 from torchrl_warp.batch import Batch
 from torchrl_warp.internals import Policy
-from torchrl_warp.tree import flatten
+from torchrl_warp.tree import exact_copy, flatten
 
 _LIBRARIES = ("torch.nn.", "tensordict.nn.", "torchrl.modules.", "torchrl_warp.")
 
@@ -150,11 +150,11 @@ class Replayer:
         for key, value in recording.batch.values.items():
             batch.allocate(key, value.shape[2:], value.dtype).copy_(value)
         batch.dims.update(recording.batch.dims)
-        return recording.following.clone()
+        return exact_copy(recording.following)
 
 
 def _record(graphs: CudaGraphs, like: Batch, act: Policy, start: TensorDictBase) -> _Recording:
-    start, batch = start.clone(), Batch(like.env, like.steps, like.template)
+    start, batch = exact_copy(start), Batch(like.env, like.steps, like.template)
     replay, following = graphs.capture(
         like.env.device, lambda: batch.fill_stepwise(act, start.copy(), batch.steps)
     )

@@ -10,6 +10,7 @@ from torch.nn.parameter import is_lazy
 from torchrl_warp import checkpoint
 from torchrl_warp.env import Env
 from torchrl_warp.internals import CollectorHooks, Unsent, base_of
+from torchrl_warp.tree import exact_copy
 
 IDS = ("collector", "traj_ids")
 
@@ -27,7 +28,7 @@ class ResumableCollector(CollectorHooks):
 
     def reset(self, index: Any = None, **options: Any) -> None:
         # TorchRL resets in place, and the policy may still hold what it wrote there.
-        self.carried = self.carried.clone()
+        self.carried = exact_copy(self.carried)
         super().reset(index, **options)
         if index is None:
             self._restored = None

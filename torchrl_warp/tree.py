@@ -95,6 +95,11 @@ def _shallow_copy(value: Any) -> Any:
     return new_tensordict(copied, value.batch_size, value.device)
 
 
+def exact_copy(tensordict: TensorDictBase) -> TensorDictBase:
+    """`clone` copies a TensorDict that has a device by adding 0, which turns -0.0 into 0.0."""
+    return tensordict.apply(torch.clone, filter_empty=False)
+
+
 def find(tensordict: TensorDictBase, key: Key) -> Any:
     """`tensordict.get(key, None)`, with less overhead."""
     value: Any = tensordict

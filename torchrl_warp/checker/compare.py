@@ -40,11 +40,6 @@ def leaves(tensordict: TensorDictBase) -> Leaves:
     return {as_key(key): value for key, value in tensordict.items(True, True)}
 
 
-def exact_copy(tensordict: TensorDictBase) -> TensorDictBase:
-    """`clone` copies a TensorDict that has a device by adding 0, which turns -0.0 into 0.0."""
-    return tensordict.apply(torch.clone, filter_empty=False)
-
-
 def _forms(tensordict: TensorDictBase) -> dict[Key, str]:
     def form(value: Any) -> str:
         if isinstance(value, torch.Tensor):

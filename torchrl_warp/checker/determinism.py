@@ -6,7 +6,6 @@ import torch
 from tensordict import TensorDictBase
 
 from torchrl_warp.checker import compare
-from torchrl_warp.checker.compare import exact_copy
 from torchrl_warp.checker.trace import (
     MIN_STEPS,
     Trace,
@@ -17,6 +16,7 @@ from torchrl_warp.checker.trace import (
 )
 from torchrl_warp.checker.verdict import Judge
 from torchrl_warp.env import Env
+from torchrl_warp.tree import exact_copy
 
 
 def check_determinism(judge: Judge, trace: Trace) -> None:
