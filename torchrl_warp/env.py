@@ -10,7 +10,17 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 
-from torchrl_warp import checkpoint, checks, inputs, memory, rendering, rollout, specs
+from torchrl_warp import (
+    checkpoint,
+    checks,
+    headers,
+    inputs,
+    memory,
+    rendering,
+    rollout,
+    specs,
+    subclassing,
+)
 from torchrl_warp.canvas import Canvas, Scene
 from torchrl_warp.codegen import Source
 from torchrl_warp.declaration import Declaration, Key, Parameter
@@ -54,6 +64,10 @@ class Env(EnvHooks):
 
     default_episode_length: ClassVar[int] = 100
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        subclassing.check(cls, Env)
+
     def declare(self, *args: Any, **kwargs: Any) -> Declaration:
         """Checks the environment's own arguments, and returns what they make of it."""
         raise NotImplementedError(f"{type(self).__name__} must define declare()")
@@ -95,7 +109,9 @@ class Env(EnvHooks):
         memory.require(f"reset_pool_size={starts:,}", starts * row_bytes, device)
         pool = None if reset_pool is None else pack_pool(layout, reset_pool).to(device)
 
-        self._attach(Engine(layout, self.rules(layout), rows, device))
+        rules = self.rules(layout)
+        with headers.explaining(rules):
+            self._attach(Engine(layout, rules, rows, device))
         self.engine.pool = pool
         self._write({**params, ("episode_length",): self._episode_length})
         self._start_from_seed()
@@ -125,7 +141,10 @@ class Env(EnvHooks):
         """The C++ source that defines `Rules`."""
         owner = next((base for base in type(self).__mro__ if "header" in vars(base)), None)
         if owner is None:
-            raise TypeError(f"{type(self).__name__} must name the header with its rules")
+            way = "name the header with its rules"
+            if hasattr(type(self), "Rules"):
+                way = "subclass tw.PythonEnv, not tw.Env, since its Rules are Python"
+            raise TypeError(f"{type(self).__name__} must {way}")
         path = Path(self.header)
         return Source.read(
             path if path.is_absolute() else Path(inspect.getfile(owner)).parent / path
@@ -135,7 +154,7 @@ class Env(EnvHooks):
         """The arguments of `declare`, with its defaults."""
         signature = inspect.signature(self.declare)
         if all(p.kind is not p.VAR_KEYWORD for p in signature.parameters.values()):
-            common = inspect.signature(Env.__init__).parameters.keys() - {"self", "arguments"}
+            common = subclassing.arguments_of(Env.__init__)
             names = [*signature.parameters, *self.declared_parameters(), *common]
             checks.known(type(self).__name__, "argument", arguments, names)
         defaults = {
@@ -216,7 +235,7 @@ class Env(EnvHooks):
     # Seeds and pools
 
     def _set_seed(self, seed: int | None) -> None:
-        vars(self)["seed"] = _seed_or_entropy(seed)
+        self.__dict__["seed"] = _seed_or_entropy(seed)
         self.engine.store.seed(self.seed, self.env_offset)
         if self.reset_pool_size:
             pool = pack_pool(self.engine.layout, self.draw_pool(self.reset_pool_size))
@@ -249,7 +268,7 @@ class Env(EnvHooks):
         super().register_collector(collector)
         # Workers given one environment, or one seed, would otherwise all collect the same data.
         if not self._placed and (worker := getattr(collector, "worker_idx", None)):
-            vars(self).update(_placed=True, env_offset=worker * self.num_envs)
+            self.__dict__.update(_placed=True, env_offset=worker * self.num_envs)
             self._start_from_seed()
 
     # State

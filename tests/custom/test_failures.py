@@ -50,6 +50,12 @@ class Fragile(tw.PythonEnv):
                 state.count = 2**31 + zero
             elif fault == 11:
                 state.count = 1 << (zero + 64)
+            if fault != 12:
+                bonus = 1.0
+            for turn in range(zero if fault == 13 else 3):
+                state.count = turn
+            self.reward += bonus
+            self.reward += turn
 
         def observe(self):
             if self.params.fault == 21:
@@ -84,6 +90,8 @@ def line_of(text):
         (9, r"ValueError: integer\(\) needs a count", "integer(zero)"),
         (10, "OverflowError: the value for self.state.count", "2**31"),
         (11, "ValueError: a shift count", "<<"),
+        (12, "UnboundLocalError: 'bonus' is used before it is set", "+= bonus"),
+        (13, "UnboundLocalError: 'turn'", "+= turn"),
     ],
 )
 def test_failure_in_step(env, fault, message, text):
@@ -92,7 +100,7 @@ def test_failure_in_step(env, fault, message, text):
     with pytest.raises(RuntimeError, match=f"the rules failed in row 41: {message}.* {place}"):
         env.rollout(3)
     env.fault = 0
-    assert env.rollout(3).shape == (70, 3)
+    assert env.rollout(3)["next", "reward"].tolist() == [[[3.0]] * 3] * 70
 
 
 @pytest.mark.parametrize(("fault", "message"), [(20, "no start"), (21, "NotImplementedError")])

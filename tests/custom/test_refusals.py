@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pytest
+import torch
 
 import torchrl_warp as tw
 
@@ -38,6 +39,7 @@ def written(line):
         return forever(n)
 
     names = {"np": np, "math": math, "random": random, "forever": forever, "TABLE": np.ones(2)}
+    names["torch"] = torch
     exec(compile(f"def rule(self):\n    unused = 0\n    {line}", "<cell>", "exec"), names)
     return names["rule"]
 
@@ -75,8 +77,10 @@ def written(line):
         ("step", "self.reward = random.random()", r"draw from self.random\(\)"),
         ("step", "self.reward = np.random.rand()", r"draw from self.random\(\)"),
         ("step", "self.reward = self.random().gamma()", "it has bits, integer, normal, uniform"),
-        ("step", "self.reward = math.erf(1.0)", "erf is not available"),
-        ("step", "scratch = np.zeros(3)", "zeros is not available"),
+        ("step", "self.reward = math.erf(1.0)", "math.erf is not available"),
+        ("step", "scratch = np.zeros(3)", "numpy.zeros is not available"),
+        ("step", "self.reward = torch.abs(self.state.x)", "torch.abs is not available"),
+        ("step", "self.reward = self.random.uniform()", r"write self.random\(\).uniform"),
         ("step", "self.reward = sum([n for n in range(3)])", "no dicts, comprehensions"),
         ("step", "self.reward = speed", "'speed' is not defined"),
         ("step", "self.reward = math.atan2(1)", "missing a required argument"),
@@ -165,3 +169,12 @@ def test_header_is_refused_at_its_line(tmp_path, line, message):
     members = {"header": header, "declare": lambda self: SINGLE, "mass": tw.Parameter(1.0)}
     with pytest.raises(tw.BuildError, match=rf"my rules\.h:4:\d+: error: .*({message})"):
         type("Broken", (tw.Env,), members)(device="cpu")
+
+
+def test_what_a_header_lacks_comes_first(tmp_path):
+    header = tmp_path / "rules.h"
+    header.write_text("// Rules: observe()\nstruct Mine { void reset() {} void step() {} };")
+    with pytest.raises(tw.BuildError) as caught:
+        type("Broken", (tw.Env,), {"header": header, "declare": lambda self: SINGLE})(device="cpu")
+    lacking = "`struct Rules : tw::Row`, `TW_FN void observe()`"
+    assert str(caught.value).splitlines()[0] == f"{header} must define {lacking}"

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from torchrl_warp import checks, registry
-from torchrl_warp.checker import against_reference, determinism, postprocs, routes, trace
+from torchrl_warp.checker import against_reference, bounds, determinism, postprocs, routes, trace
 from torchrl_warp.checker.compare import Tolerance
 from torchrl_warp.checker.report import Report, ScenarioReport
 from torchrl_warp.checker.scenario import Config, Scenario, default_configs
@@ -88,10 +88,12 @@ def _check_scenario(scenario: Scenario, devices: list[torch.device]) -> Scenario
             judge.of(f"{check}, from the first reset", run), run
         )
         errors.append(error)
+        bounds.check_bounds(judge, run)
         env = scenario.make(device)
         run = trace.repeat(env, first) if first else trace.explore(env, scenario.num_episodes)
         expected, error = against_reference.check_steps(judge.of(check, run), run)
         errors.append(error)
+        bounds.check_bounds(judge, run)
         if first:
             judge.of(_DEVICES, run).require_equal(run.with_states(), first.with_states())
         first = first or run

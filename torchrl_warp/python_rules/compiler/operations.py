@@ -157,7 +157,9 @@ def implementation(callee: types.Type) -> Callable[..., Plan | Call] | Call:
         hint = "draw from self.random(), which follows the seed"
     elif function is super:
         hint = "name the base class, as in Base.step(self)"
-    raise Refusal(f"{callee} is not available in compiled rules: {hint}")
+    public = [part for part in module.split(".") if part != "builtins" and part[0] != "_"]
+    name = ".".join([*public, str(callee)])
+    raise Refusal(f"{name} is not available in compiled rules: {hint}")
 
 
 def get_attribute(name: str, owner: types.Type) -> Plan | Call:
@@ -165,6 +167,8 @@ def get_attribute(name: str, owner: types.Type) -> Plan | Call:
         return row.get_attribute(owner, name)
     if isinstance(owner, Array) and name in ("shape", "size"):
         return constant(getattr(owner, name))
+    if isinstance(owner, Known) and owner.value is Rules.random:
+        raise Refusal(f"self.random gives a stream when it is called: write self.random().{name}")
     if isinstance(owner, Known) and is_namespace(owner.value):
         if (value := attribute(owner.value, name, _MISSING)) is _MISSING:
             if owner.value is np and name == "random":

@@ -7,7 +7,7 @@ from typing import Any
 
 from numba.core import errors, ir, ir_utils, types, typing
 
-from torchrl_warp.python_rules.compiler import arrays, operations, row
+from torchrl_warp.python_rules.compiler import arrays, operations, row, unset
 from torchrl_warp.python_rules.compiler.values import (
     NOTHING,
     Known,
@@ -102,6 +102,7 @@ class Rewriter:
             del function.blocks[label]
         calls = (call for b in function.blocks.values() for call in b.find_exprs("call"))
         self._callees = {call.func.name for call in calls}
+        unset.add_guards(function.blocks)
         for block in function.blocks.values():
             block.body = [new for old in block.body for new in self._statement(old, block.scope)]
         function._definitions = ir_utils.build_definitions(function.blocks)
@@ -156,6 +157,8 @@ class Rewriter:
             return target
 
         match statement:
+            case unset.Guard():
+                yield from site(statement.plan, statement.flag)
             case ir.SetItem():
                 yield from site(arrays.set_item, statement.target, statement.index, statement.value)
             case ir.SetAttr():

@@ -1,0 +1,46 @@
+"""Holds every state and observation of a run to the bounds that its field declares."""
+
+import torch
+
+from torchrl_warp.checker.trace import Trace
+from torchrl_warp.checker.verdict import Judge
+from torchrl_warp.declaration import Field
+from torchrl_warp.tree import exact_copy
+
+
+def check_bounds(judge: Judge, trace: Trace) -> None:
+    """Fails at the earliest step, and there at the lowest row, that has a value outside."""
+    layout, frames = judge.env.engine.layout, trace.with_states()
+    fields = {("state", name): field for name, field in layout.declaration.state.items()}
+    fields |= {leaf.key: leaf.field for leaf in layout.observations}
+    fields |= {("next", *key): field for key, field in fields.items()}
+    found = [
+        (places[0].tolist(), key)
+        for key, field in fields.items()
+        if len(places := _outside(frames[key], field).transpose(0, 1).nonzero())
+    ]
+    if not found:
+        return
+    (step, row, *index), key = min(found, key=lambda each: each[0][:2])
+    field, value = fields[key], frames[key][(row, step, *index)].item()
+    shown = key[0] if len(key) == 1 else key
+    judge.of("declared bounds").fail(
+        f"first at step {step}, row {row}, key {shown!r}{f', index {index}' if index else ''}\n"
+        f"  got {value:.10g}, but the field has low={field.low}, high={field.high}",
+        step=step,
+        row=row,
+        key=shown,
+        feature=tuple(index),
+        actual=value,
+        state=exact_copy(trace.before[:, step]),
+        action=exact_copy(trace.actions[:, step]),
+    )
+
+
+def _outside(values: torch.Tensor, field: Field) -> torch.Tensor:
+    inside = torch.ones_like(values, dtype=torch.bool)
+    if field.low is not None:
+        inside &= values >= field.low
+    if field.high is not None:
+        inside &= values <= field.high
+    return ~inside
