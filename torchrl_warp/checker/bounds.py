@@ -4,14 +4,14 @@ import torch
 
 from torchrl_warp.checker.trace import Trace
 from torchrl_warp.checker.verdict import Judge
-from torchrl_warp.declaration import Field
+from torchrl_warp.declaration import Field, Key
 from torchrl_warp.tree import exact_copy
 
 
 def check_bounds(judge: Judge, trace: Trace) -> None:
     """Fails at the earliest step, and there at the lowest row, that has a value outside."""
     layout, frames = judge.env.engine.layout, trace.with_states()
-    fields = {("state", name): field for name, field in layout.declaration.state.items()}
+    fields: dict[Key, Field] = {("state", n): f for n, f in layout.declaration.state.items()}
     fields |= {leaf.key: leaf.field for leaf in layout.observations}
     fields |= {("next", *key): field for key, field in fields.items()}
     found = [
