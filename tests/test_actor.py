@@ -226,6 +226,12 @@ def test_under_transforms_it_follows_their_specs(case, transform, inputs, device
     assert_is_the_modules_own(env, actor, collect(env, actor, 3))
 
 
+def test_the_general_path_scores_saturated_actions_as_a_loss_will(device):
+    env, actor = setup("Pendulum", device)
+    actor[0].module.layers[-1].bias.data[0] = 6
+    assert_is_the_modules_own(env, actor, collect(env, actor, 3, StockCollector))
+
+
 def test_copies_still_run_in_the_kernel():
     env, actor = setup("TagGridWorld", "cpu")
     for copied in (copy.deepcopy(actor), pickle.loads(pickle.dumps(actor))):

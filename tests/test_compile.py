@@ -24,10 +24,10 @@ def op_arguments(engine):
     batch = (zeros(layout.root, 3), zeros(layout.next, 3), 0, 3, 3)
     rollout = (*stepping, int(Source.UNIFORM), [], None, *batch)
     return {
-        "observe": head,
-        "sample": head,
-        "reset": (*head, None, mask),
-        "reset_into": (*head, None, mask, zeros(layout.view)),
+        "observe": (*head, engine.fault),
+        "sample": (*head, engine.fault),
+        "reset": (*stepping, mask),
+        "reset_into": (*stepping, mask, zeros(layout.view)),
         "step": (*stepping, engine.sample(), mask, True),
         "rollout": rollout,
         "rollout_into": (*rollout, zeros(layout.view)),

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch.distributions import Categorical, Distribution
-from torchrl.modules import TanhNormal
+from torchrl import modules
 
 from torchrl_warp.declaration import Action, Discrete, Field
 
@@ -38,6 +38,17 @@ class MultiCategorical(Distribution):
         return torch.stack([head.mode for head in self.heads], -1)
 
     deterministic_sample = mode
+
+
+class TanhNormal(modules.TanhNormal):
+    """While collecting, scores the rounded action, as the kernel does and as a loss later will.
+    TorchRL scores the sample before the tanh, which near the bounds is another number."""
+
+    def rsample_and_log_prob(self, sample_shape: Any = ()) -> tuple[torch.Tensor, torch.Tensor]:
+        if torch.is_grad_enabled():
+            return super().rsample_and_log_prob(sample_shape)
+        action = self.rsample(torch.Size(sample_shape))
+        return action, self.log_prob(action)
 
 
 def output_fields(action: Action) -> dict[str, Field]:

@@ -118,7 +118,6 @@ class Engine:
         *,
         root: Tensors = (),
         next: Tensors = (),
-        mask: torch.Tensor | None = None,
         kernel: int | None = None,
     ) -> Tensors:
         """Fills `steps` of a batch and returns the view after them.
@@ -133,7 +132,7 @@ class Engine:
             self.fault,
             source,
             inputs,
-            mask,
+            None,  # no mask
             root,
             next,
             steps.start,
