@@ -37,6 +37,13 @@ def accepts_entries(tensordict: TensorDictBase, shape: torch.Size, device: torch
     )
 
 
+def _may_have_private_keys(tensordict: TensorDictBase) -> bool:
+    return type(tensordict) is not TensorDict or any(
+        name.startswith("_") or (type(value) is not torch.Tensor and _may_have_private_keys(value))
+        for name, value in entries(tensordict).items()
+    )
+
+
 def as_policy(policy: Any, env: EnvBase, trust: bool) -> Policy:
     """Wraps a module of plain tensors as `EnvBase.rollout` does."""
     spec = env.observation_spec
@@ -188,7 +195,9 @@ class CollectorHooks(Collector):
 
     def _postproc(self, batch: TensorDictBase) -> TensorDictBase:
         if not self.split_trajs:
-            return super()._postproc(batch)
+            # With no postproc, TorchRL only drops private keys, and is slow to find none.
+            has_work = self.postproc is not None or _may_have_private_keys(batch)
+            return super()._postproc(batch) if has_work else batch
         self.split_trajs = False  # TorchRL's own split takes quadratic time
         try:
             return super()._postproc(self.split(batch))
