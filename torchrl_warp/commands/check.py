@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import sys
+import traceback
 
 from torchrl_warp.checker import ConsistencyError, check_consistency
 from torchrl_warp.commands._environment import NAME_HELP, environment_class, json_object
@@ -39,5 +40,10 @@ def run(arguments: argparse.Namespace) -> int:
         print(check_consistency(environment_class(arguments.name), configs, **options))
     except ConsistencyError as error:
         print(error, file=sys.stderr)
+        return 1
+    except Exception as error:
+        if not hasattr(error, "__notes__"):  # the checker adds one to what a reference raises
+            raise
+        traceback.print_exception(error)
         return 1
     return 0
