@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 import torch
-from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
+from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
 
 from torchrl_warp.declaration import Action, Continuous, Key
 from torchrl_warp.layout import Layout, Leaf
+from torchrl_warp.multi_categorical import MultiCategorical
 
 
 def _value_spec(leaf: Leaf, rows: int, device: torch.device) -> TensorSpec:
