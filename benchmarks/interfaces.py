@@ -10,7 +10,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
-from torchrl.envs import RewardSum, TransformedEnv
+from torchrl.envs import StepCounter, TransformedEnv
 
 import torchrl_warp as tw
 from benchmarks import routes
@@ -68,11 +68,9 @@ def interfaces(case: Case, device: torch.device) -> dict[str, Callable[[tw.Env],
         return make
 
     def transformed(env: tw.Env) -> Job:
-        return routes.fast_collector(
-            TransformedEnv(env, RewardSum(env.reward_keys, sums)), None, steps
-        )
+        counter = StepCounter(step_count_key="steps")
+        return routes.fast_collector(TransformedEnv(env, counter), None, steps)
 
-    sums: list[Any] = [(group, "return") for group in probe.group_map] or ["return"]
     jobs: dict[str, Callable[[tw.Env], Any]] = {
         "reset": lambda env: env.reset,
         "step": _step,
