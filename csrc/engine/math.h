@@ -100,8 +100,10 @@ TW_FN float exp(float x) {
 // Within an absolute 3e-7.
 TW_FN float tanh(float x) {
   const float xx = x * x;
-  const float odd = x * polynomial(xx, 1.0f, 0.134528592f, 0.00358164357f, 2.20669463e-5f, 1.54896416e-8f);
-  const float even = polynomial(xx, 1.0f, 0.467861891f, 0.0262023397f, 0.000342798478f, 8.6237219e-7f);
+  const float odd =
+      x * polynomial(xx, 1.0f, 0.134528592f, 0.00358164357f, 2.20669463e-5f, 1.54896416e-8f);
+  const float even =
+      polynomial(xx, 1.0f, 0.467861891f, 0.0262023397f, 0.000342798478f, 8.6237219e-7f);
   const float ratio = odd / even;
   return xx > 7.9f * 7.9f ? copysignf(1, x) : ratio;
 }
