@@ -70,6 +70,10 @@ def main() -> None:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--out", type=Path, default=Path("runs/mppi.gif"), metavar="FILE")
     options = parser.parse_args()
+    if min(options.episodes, options.candidates, options.horizon) < 1:
+        parser.error("--episodes, --candidates and --horizon must be 1 or more")
+    if options.out.suffix != ".gif":
+        parser.error(f"--out must name a .gif file, got {options.out}")
 
     torch.manual_seed(options.seed)
     shared = {"device": options.device, "seed": options.seed, "episode_stats": True}

@@ -44,26 +44,37 @@ def parse_arguments(description: str | None, presets: Mapping[str, Any]) -> tupl
     )
     for each in fields(first):
         if each.type in (int, float):
-            parser.add_argument(f"--{each.name.replace('_', '-')}", type=each.type, metavar="N")
+            flag, usual = each.name.replace("_", "-"), getattr(first, each.name)
+            kind = each.type.__name__.upper()
+            parser.add_argument(
+                f"--{flag}", type=each.type, metavar=kind, help=f"{first.env}: {usual}"
+            )
     options = parser.parse_args()
     changes = {k: v for k, v in vars(options).items() if hasattr(first, k) and v is not None}
     for name, value in changes.items():
         least = 1 if type(value) is int and name != "seed" else 0
         if name != "env" and not least <= value < math.inf:
             parser.error(f"--{name.replace('_', '-')} must be {least} or more, got {value}")
+        if name in ("gamma", "lmbda", "decay") and value > 1:
+            parser.error(f"--{name} must be at most 1, got {value}")
 
     if options.resume:
         if not (options.resume / CHECKPOINT).exists():
             parser.error(f"there is no {CHECKPOINT} in {options.resume}")
-        saved = load(options.resume)["settings"]
+        checkpoint = load(options.resume)
+        saved = checkpoint["settings"]
         if saved.keys() != asdict(first).keys():
             parser.error(f"{options.resume} was saved by another script")
         if fixed := [k for k, v in changes.items() if k != "iterations" and v != saved[k]]:
             parser.error(f"a resumed run cannot change {', '.join(fixed)}")
+        if changes.get("iterations", math.inf) < (done := len(checkpoint["curve"]) - 1):
+            parser.error(f"--iterations is the total, and the run already has {done}")
         options.out = options.resume
         return type(first)(**saved | changes), options
 
     settings = replace(presets[options.env or first.env], **changes)
+    if getattr(settings, "minibatches", 1) > settings.num_envs * settings.steps:
+        parser.error("--minibatches must be at most --num-envs times --steps")
     name = f"{Path(sys.argv[0]).stem}-{settings.env}-seed{settings.seed}"
     options.out = options.out or Path("runs", name + time.strftime("-%y%m%d-%H%M%S"))
     if (options.out / CHECKPOINT).exists():
@@ -146,6 +157,9 @@ def plot(curve: list[dict[str, float]], settings: Any, path: Path) -> None:
 def train(agent: Agent, options: Any) -> None:
     """Iterates to the end, and leaves a checkpoint, a learning curve and an animation."""
     settings, folder, is_first = agent.settings, options.out, rank_and_size()[0] == 0
+    folder.mkdir(parents=True, exist_ok=True)  # a bad one should fail before the work
+    if is_first:
+        print(f"Saving every {CHECKPOINT_EVERY} iterations; continue with --resume {folder}")
     judge = make_env(settings, JUDGED_EPISODES, options.device)
 
     def scores(iteration: int) -> dict[str, float]:

@@ -124,6 +124,8 @@ def test_bad_commands_are_refused_and_leave_the_checkpoint_alone(run, tmp_path, 
         (ppo, ["Pendulum", "--resume", tmp_path, "--gamma", 0.5], "cannot change env, gamma"),
         (sac, ["--resume", tmp_path], "another script"),
         (ppo, ["--epochs", 0], "--epochs must be"),
+        (ppo, ["--gamma", 99], "--gamma must be at most 1"),
+        (ppo, ["--num-envs", 2, "--steps", 2, "--minibatches", 8], "--minibatches must be"),
         (ppo, ["--learning-rate", "nan"], "--learning-rate must be"),
     ]:
         with pytest.raises(SystemExit):

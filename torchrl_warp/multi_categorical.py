@@ -12,7 +12,7 @@ class MultiCategorical(data.MultiCategorical):
     row: seconds for one batch. This shares one object among agents that have the same choices."""
 
     def __init__(self, nvec: Any, shape: Any = None, *args: Any, **options: Any) -> None:
-        nvec = torch.atleast_1d(torch.as_tensor(nvec))
+        nvec = torch.atleast_1d(nvec if torch.is_tensor(nvec) else torch.tensor(nvec))
         shape = torch.Size(nvec.shape if shape is None else shape)
         sizes = nvec[(0,) * (nvec.ndim - 1)] if nvec.numel() else nvec
         if len(shape) < 2 or min(shape) < 1 or not (nvec == sizes).all():
