@@ -25,6 +25,15 @@ LARGER: list[tuple[str, dict[str, Any]]] = [
     ("TagGridWorld", {"num_taggers": 100}),
     ("TagGridWorld", {"num_taggers": 999, "use_full_observation": False}),
     ("TagGridWorld", {"num_taggers": 999}),
+    (
+        "TagContinuous",
+        {
+            "num_taggers": 10,
+            "num_runners": 100,
+            "use_full_observation": False,
+            "num_other_agents_observed": 10,
+        },
+    ),
 ]
 
 

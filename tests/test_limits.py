@@ -18,6 +18,13 @@ def test_a_containers_memory_limit_counts(tmp_path, monkeypatch, limit, fits):
             env.rollout(100, break_when_any_done=False)
 
 
+def test_an_unbounded_spec_holds_no_copy_of_its_limits():
+    spec = tw.make("Pendulum", 1000, device="cpu").observation_spec["observation"]
+    assert spec == spec.clone()
+    assert torch.equal(spec.space.low, spec.clone().space.low)
+    assert spec.space.low.untyped_storage().nbytes() == 4
+
+
 @pytest.mark.slow
 def test_a_tensor_of_more_than_two_to_the_31_elements(device, monkeypatch):
     """Needs 9 GB. It only resets, so it can do without the room that steps would need."""

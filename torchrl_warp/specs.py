@@ -10,12 +10,20 @@ from torchrl_warp.layout import Layout, Leaf
 from torchrl_warp.multi_categorical import MultiCategorical
 
 
+def _unbounded(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> TensorSpec:
+    """Given the shape, TorchRL would fill two whole tensors with the dtype's limits."""
+    spec = Unbounded(shape=(1,), dtype=dtype, device=device)
+    spec.shape, box = shape, spec.space
+    box.low, box.high = box.low.expand(shape), box.high.expand(shape)
+    return spec
+
+
 def _value_spec(leaf: Leaf, rows: int, device: torch.device) -> TensorSpec:
     common = {"shape": (rows, *leaf.shape), "dtype": leaf.dtype, "device": device}
     if leaf.dtype is torch.bool:
         return Categorical(2, **common)
     if leaf.field.low is None or leaf.field.high is None:
-        return Unbounded(**common)
+        return _unbounded((rows, *leaf.shape), leaf.dtype, device)
     return Bounded(leaf.field.low, leaf.field.high, **common)
 
 
