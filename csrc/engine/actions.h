@@ -56,7 +56,12 @@ TW_FN void set_action(Fields& row, int agent, int position, T value) {
 TW_FN void refuse(Fields& row, const Call& call, int64_t index, int group) {
   once([&]() TW_INLINE {
     row.selected = row.playing = false;
-    *call.fault = fault_code(index, group);
+    // Several rows may report at once, and any one will do.
+#ifdef __NVCC__
+    *call.fault = fault_code(index, group);  // a volatile store is a relaxed atomic one there
+#else
+    __atomic_store_n(call.fault, fault_code(index, group), __ATOMIC_RELAXED);
+#endif
   });
 }
 
