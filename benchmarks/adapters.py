@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import torchrl_warp as tw
-from benchmarks.timing import seconds_per_call
+from benchmarks.harness.timing import seconds_per_call
 
 ROUNDS = 5  # the two take turns, so that a change in the machine's load falls on both
 

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torchrl_warp as tw
-from torchrl_warp import actor_kernel, codegen, toolchain
-from torchrl_warp.cache import BuildError
-from torchrl_warp.layout import Layout
+from torchrl_warp.kernels import codegen, toolchain
+from torchrl_warp.kernels.cache import BuildError
+from torchrl_warp.kernels.layout import Layout
+from torchrl_warp.policies import kernel as actor_kernel
 
 ARCHITECTURES = (80, 90)
 

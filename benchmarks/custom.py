@@ -13,9 +13,10 @@ from pathlib import Path
 import torch
 
 import torchrl_warp as tw
-from benchmarks import peers, routes
-from benchmarks.cases import Case
-from benchmarks.timing import seconds_per_call
+from benchmarks.harness import routes
+from benchmarks.harness.cases import Case
+from benchmarks.harness.timing import seconds_per_call
+from benchmarks.peers import collecting as peers
 from torchrl_warp.envs import CartPole
 
 STEPS = 100

@@ -19,10 +19,10 @@ from rich.markup import escape
 from rich.table import Table
 
 import torchrl_warp as tw
-from benchmarks.cases import Case
+from benchmarks.harness.cases import Case
+from benchmarks.harness.steps import ROOT, Step
 from benchmarks.rollout import abbreviate
-from benchmarks.steps import ROOT, Step
-from torchrl_warp import toolchain
+from torchrl_warp.kernels import toolchain
 
 PYTHON = sys.executable
 PYTEST = (PYTHON, "-m", "pytest", "-q", "--tb=short", "--disable-warnings")
@@ -67,14 +67,17 @@ def sanitizer(tool: str) -> Step:
     program = shutil.which("compute-sanitizer", path=os.pathsep.join(places))
     command = [program or "compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
     command += ["--kernel-name", "kns=run_tiles", "--target-processes", "application-only"]
-    command += [*PYTEST, "tests/test_cuda_device.py", "-k", "same_bits or bad_action"]
+    command += [*PYTEST, "tests/runtime/test_cuda_device.py", "-k", "same_bits or bad_action"]
     # With torch's cache, an overrun would land in memory that is allocated.
     return Step(f"compute-sanitizer {tool}", command, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 
 
 def checks(device: str) -> list[Step]:
     """The longest come first."""
-    gpu_less = ("--ignore=tests/test_cuda_build.py", "--ignore=tests/test_cuda_emulation.py")
+    gpu_less = (
+        "--ignore=tests/kernels/test_cuda_build.py",
+        "--ignore=tests/kernels/test_cuda_emulation.py",
+    )
     checker = (PYTHON, "-m", "torchrl_warp", "check")
     return [
         Step("CUDA tests", [*PYTEST, "-n", "8", "-k", "cuda", *gpu_less], {"OMP_NUM_THREADS": "2"}),

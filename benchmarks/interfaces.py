@@ -13,10 +13,10 @@ from rich.table import Table
 from torchrl.envs import StepCounter, TransformedEnv
 
 import torchrl_warp as tw
-from benchmarks import routes
-from benchmarks.cases import Case
-from benchmarks.timing import Job, describe_machine, seconds_per_call
-from torchrl_warp.engine import resolve_device
+from benchmarks.harness import routes
+from benchmarks.harness.cases import Case
+from benchmarks.harness.timing import Job, describe_machine, seconds_per_call
+from torchrl_warp.runtime.engine import resolve_device
 
 SIZES = (1, 64, 1000, 4096, 100_003)
 STEPS = 30

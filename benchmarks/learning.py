@@ -19,7 +19,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 import torchrl_warp as tw
-from benchmarks import learning_peer
+from benchmarks.peers import learning as learning_peer
 from examples import ppo, support
 
 # Passing on a few episodes may be luck, so the score that counts comes from many new ones.

@@ -8,9 +8,9 @@ import torch
 from tensordict.nn import TensorDictModule
 
 import torchrl_warp as tw
-from benchmarks import routes
-from benchmarks.timing import Job, seconds_per_call
-from torchrl_warp.engine import resolve_device
+from benchmarks.harness import routes
+from benchmarks.harness.timing import Job, seconds_per_call
+from torchrl_warp.runtime.engine import resolve_device
 
 STEPS = 100
 ROUNDS = 5  # the jobs take turns, so that a change in the machine's load falls on all

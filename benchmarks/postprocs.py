@@ -9,7 +9,7 @@ from torchrl.collectors.utils import split_trajectories
 from torchrl.data.postprocs import MultiStep
 
 import torchrl_warp as tw
-from benchmarks.timing import seconds_per_call
+from benchmarks.harness.timing import seconds_per_call
 
 
 def report(name: str, ours: float, theirs: float) -> None:

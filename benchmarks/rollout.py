@@ -14,11 +14,11 @@ from rich.progress import Progress
 from rich.table import Table
 
 import torchrl_warp as tw
-from benchmarks.cases import Case, all_cases, quick_cases
-from benchmarks.peers import peers_for
-from benchmarks.routes import ROUTES, make_policy
-from benchmarks.timing import Job, describe_machine, seconds_per_call
-from torchrl_warp.engine import resolve_device
+from benchmarks.harness.cases import Case, all_cases, quick_cases
+from benchmarks.harness.routes import ROUTES, make_policy
+from benchmarks.harness.timing import Job, describe_machine, seconds_per_call
+from benchmarks.peers.collecting import peers_for
+from torchrl_warp.runtime.engine import resolve_device
 
 _BATCHED = ("kernel", "rollout", "stock Collector", "tw.Collector")
 

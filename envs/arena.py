@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchrl_warp.canvas import BLUE, RED, SURFACE, YELLOW, Canvas
+from torchrl_warp.drawing.canvas import BLUE, RED, SURFACE, YELLOW, Canvas
 
 _BURST = np.exp(2j * np.pi * np.arange(16) / 16) * np.tile([1, 0.55], 8)
 

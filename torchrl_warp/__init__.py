@@ -1,22 +1,23 @@
 """Batched RL environments whose native step kernels sit behind TorchRL's `EnvBase`."""
 
-from torchrl_warp import math, patches  # noqa: F401 (importing the patches installs them)
-from torchrl_warp.actor import MLPActor
 from torchrl_warp.adapters import make_gymnasium, make_pettingzoo
 from torchrl_warp.animation import animate
-from torchrl_warp.cache import BuildError
-from torchrl_warp.canvas import Canvas, Scene
 from torchrl_warp.checker import ConsistencyError, check_consistency
-from torchrl_warp.collector import Collector
-from torchrl_warp.declaration import Continuous, Declaration, Discrete, Field, Group, Parameter
-from torchrl_warp.env import Env
-from torchrl_warp.group_flags import expand_flags
-from torchrl_warp.multistep import MultiStep
+from torchrl_warp.collect.collector import Collector
+from torchrl_warp.core import math
+from torchrl_warp.core.declaration import Continuous, Declaration, Discrete, Field, Group, Parameter
+from torchrl_warp.core.reference import Reference
+from torchrl_warp.drawing.canvas import Canvas, Scene
+from torchrl_warp.env import patches  # noqa: F401 (importing the patches installs them)
+from torchrl_warp.env.base import Env
+from torchrl_warp.kernels.cache import BuildError
+from torchrl_warp.policies.actor import MLPActor
+from torchrl_warp.postprocs.group_flags import expand_flags
+from torchrl_warp.postprocs.multistep import MultiStep
+from torchrl_warp.postprocs.split import split_trajectories
 from torchrl_warp.python_rules.env import PythonEnv
 from torchrl_warp.python_rules.rules import Rules
-from torchrl_warp.reference import Reference
 from torchrl_warp.registry import make, register, registered
-from torchrl_warp.split import split_trajectories
 
 __all__ = [
     "BuildError",

@@ -12,10 +12,10 @@ import torch
 from PIL import Image
 from torchrl.envs import EnvBase
 
-from torchrl_warp import checks
-from torchrl_warp.env import Env
-from torchrl_warp.internals import Policy, as_policy, base_of
-from torchrl_warp.rendering import row_indices
+from torchrl_warp.compat.internals import Policy, as_policy, base_of
+from torchrl_warp.core import checks
+from torchrl_warp.drawing.rendering import row_indices
+from torchrl_warp.env.base import Env
 
 _FORMATS: dict[str, dict[str, Any]] = {
     ".gif": {"format": "GIF"},

@@ -3,7 +3,7 @@
 from typing import Any
 
 from torchrl_warp import envs
-from torchrl_warp.env import Env
+from torchrl_warp.env.base import Env
 
 _classes: dict[str, type[Env]] = {name: getattr(envs, name) for name in envs.__all__}
 

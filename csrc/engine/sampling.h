@@ -1,4 +1,4 @@
-// Draws one agent's action from a network's outputs. torchrl_warp/actor_heads.py is the same
+// Draws one agent's action from a network's outputs. torchrl_warp/policies/heads.py is the same
 // distribution in torch.
 #pragma once
 

@@ -45,7 +45,7 @@ STABLE_TORCH_LIBRARY_IMPL(torchrl_warp, CompositeExplicitAutograd, m) {
   m.impl("number_trajectories", TORCH_BOX(&tw::number_trajectories));
 }
 
-// Tracing takes another route through these: see torchrl_warp/tracing.py.
+// Tracing takes another route through these: see torchrl_warp/runtime/tracing.py.
 template <class Library>
 static void add_eager_ops(Library& m) {
   m.impl("reset", TORCH_BOX(&tw::reset));

@@ -1,10 +1,10 @@
 import math
 
-from torchrl_warp.codegen import CSRC
-from torchrl_warp.declaration import Declaration, Discrete, Field, Parameter
-from torchrl_warp.env import Env
+from torchrl_warp.core.declaration import Declaration, Discrete, Field, Parameter
+from torchrl_warp.env.base import Env
 from torchrl_warp.envs.acrobot.drawing import draw
 from torchrl_warp.envs.acrobot.reference import AcrobotReference
+from torchrl_warp.kernels.codegen import CSRC
 
 
 class Acrobot(Env):

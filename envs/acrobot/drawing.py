@@ -1,6 +1,6 @@
 import numpy as np
 
-from torchrl_warp.canvas import BLUE, GREEN, MUTED, WHITE, YELLOW, Canvas, Scene
+from torchrl_warp.drawing.canvas import BLUE, GREEN, MUTED, WHITE, YELLOW, Canvas, Scene
 
 
 def draw(canvas: Canvas, scene: Scene) -> None:

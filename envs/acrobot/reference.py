@@ -2,7 +2,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from torchrl_warp.reference import Reference
+from torchrl_warp.core.reference import Reference
 
 
 class AcrobotReference(Reference):

@@ -1,11 +1,11 @@
 import math
 
-from torchrl_warp import checks
-from torchrl_warp.codegen import CSRC
-from torchrl_warp.declaration import Declaration, Discrete, Field, Parameter
-from torchrl_warp.env import Env
+from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import Declaration, Discrete, Field, Parameter
+from torchrl_warp.env.base import Env
 from torchrl_warp.envs.cartpole.drawing import draw
 from torchrl_warp.envs.cartpole.reference import CartPoleReference
+from torchrl_warp.kernels.codegen import CSRC
 
 
 class CartPole(Env):

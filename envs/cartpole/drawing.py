@@ -1,6 +1,16 @@
 import numpy as np
 
-from torchrl_warp.canvas import BLUE, MUTED, OUTLINE, RED, SURFACE, WHITE, YELLOW, Canvas, Scene
+from torchrl_warp.drawing.canvas import (
+    BLUE,
+    MUTED,
+    OUTLINE,
+    RED,
+    SURFACE,
+    WHITE,
+    YELLOW,
+    Canvas,
+    Scene,
+)
 
 GROUND = -0.38
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from torchrl_warp.reference import Reference
+from torchrl_warp.core.reference import Reference
 
 
 class CartPoleReference(Reference):

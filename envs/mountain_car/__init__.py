@@ -1,13 +1,20 @@
 from typing import ClassVar
 
-from torchrl_warp.codegen import CSRC
-from torchrl_warp.declaration import Action, Continuous, Declaration, Discrete, Field, Parameter
-from torchrl_warp.env import Env
+from torchrl_warp.core.declaration import (
+    Action,
+    Continuous,
+    Declaration,
+    Discrete,
+    Field,
+    Parameter,
+)
+from torchrl_warp.env.base import Env
 from torchrl_warp.envs.mountain_car.drawing import draw
 from torchrl_warp.envs.mountain_car.reference import (
     MountainCarContinuousReference,
     MountainCarReference,
 )
+from torchrl_warp.kernels.codegen import CSRC
 
 
 class _Valley(Env):

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torchrl_warp.canvas import BLUE, GREEN, MUTED, SURFACE, WHITE, Canvas, Scene
+from torchrl_warp.drawing.canvas import BLUE, GREEN, MUTED, SURFACE, WHITE, Canvas, Scene
 
 # The outline of the car and its wheels, as x + iy above the point of contact.
 BODY = np.array([-11 + 3j, -11 + 9j, -7 + 14j, 2 + 14j, 6 + 9j, 11 + 8j, 11 + 3j]) / 100

@@ -1,8 +1,8 @@
-from torchrl_warp.codegen import CSRC
-from torchrl_warp.declaration import Continuous, Declaration, Field, Parameter
-from torchrl_warp.env import Env
+from torchrl_warp.core.declaration import Continuous, Declaration, Field, Parameter
+from torchrl_warp.env.base import Env
 from torchrl_warp.envs.pendulum.drawing import draw
 from torchrl_warp.envs.pendulum.reference import PendulumReference
+from torchrl_warp.kernels.codegen import CSRC
 
 
 class Pendulum(Env):

@@ -1,6 +1,6 @@
 import numpy as np
 
-from torchrl_warp.canvas import BACKGROUND, BLUE, GREEN, OUTLINE, WHITE, Canvas, Scene
+from torchrl_warp.drawing.canvas import BACKGROUND, BLUE, GREEN, OUTLINE, WHITE, Canvas, Scene
 
 
 def draw(canvas: Canvas, scene: Scene) -> None:

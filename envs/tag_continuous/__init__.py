@@ -3,12 +3,12 @@ from typing import Any
 
 import torch
 
-from torchrl_warp import checks
-from torchrl_warp.codegen import CSRC
-from torchrl_warp.declaration import Declaration, Discrete, Field, Group, Parameter
-from torchrl_warp.env import Env
+from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import Declaration, Discrete, Field, Group, Parameter
+from torchrl_warp.env.base import Env
 from torchrl_warp.envs.tag_continuous.drawing import draw
 from torchrl_warp.envs.tag_continuous.reference import TagContinuousReference
+from torchrl_warp.kernels.codegen import CSRC
 
 MAX_TEAM = 1_000_000
 MAX_LEVELS = 2**24 - 1

@@ -1,6 +1,6 @@
 import numpy as np
 
-from torchrl_warp.canvas import BLUE, MUTED, RED, Canvas, Scene
+from torchrl_warp.drawing.canvas import BLUE, MUTED, RED, Canvas, Scene
 from torchrl_warp.envs.arena import draw_arena, draw_tags, stamp
 
 DART = np.array([1.3, -0.9 + 0.9j, -0.4, -0.9 - 0.9j])  # pointing along x

@@ -2,7 +2,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from torchrl_warp.reference import Reference
+from torchrl_warp.core.reference import Reference
 
 F = np.float32
 FULL_TURN = F(2 * np.pi)

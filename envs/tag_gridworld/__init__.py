@@ -2,12 +2,12 @@ from typing import Any
 
 import numpy as np
 
-from torchrl_warp import checks
-from torchrl_warp.codegen import CSRC
-from torchrl_warp.declaration import Declaration, Discrete, Field, Group, Parameter
-from torchrl_warp.env import Env
+from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import Declaration, Discrete, Field, Group, Parameter
+from torchrl_warp.env.base import Env
 from torchrl_warp.envs.tag_gridworld.drawing import draw
 from torchrl_warp.envs.tag_gridworld.reference import TagGridWorldReference
+from torchrl_warp.kernels.codegen import CSRC
 
 MAX_GRID_LENGTH = 32_767  # squared distances fit 32 bits
 MAX_TAGGERS = 1_000_000

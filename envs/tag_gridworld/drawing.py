@@ -1,6 +1,6 @@
 import numpy as np
 
-from torchrl_warp.canvas import BACKGROUND, BLUE, OUTLINE, RED, Canvas, Scene
+from torchrl_warp.drawing.canvas import BACKGROUND, BLUE, OUTLINE, RED, Canvas, Scene
 from torchrl_warp.envs.arena import draw_arena, draw_tags, stamp
 
 DIAMOND = np.array([1, 1j, -1, -1j])

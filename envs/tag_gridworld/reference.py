@@ -1,6 +1,6 @@
 import numpy as np
 
-from torchrl_warp.reference import Reference
+from torchrl_warp.core.reference import Reference
 
 MOVES = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
 

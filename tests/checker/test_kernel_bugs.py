@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import torchrl_warp as tw
-from torchrl_warp.codegen import Source
 from torchrl_warp.envs import Pendulum, TagGridWorld
+from torchrl_warp.kernels.codegen import Source
 
 
 def with_bugs(base, bugs):

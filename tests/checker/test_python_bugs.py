@@ -5,11 +5,11 @@ import torch
 from torchrl.data.postprocs import MultiStep as StockMultiStep
 
 import torchrl_warp as tw
-from torchrl_warp import trajectory_ids
 from torchrl_warp.checker import _check_scenario, postprocs
 from torchrl_warp.checker.compare import Tolerance
 from torchrl_warp.checker.scenario import Scenario
 from torchrl_warp.envs import CartPole, Pendulum
+from torchrl_warp.runtime import trajectory_ids
 
 LENGTH = 5  # row r starts r steps ahead, so row 2 is the first to finish, at step 2
 

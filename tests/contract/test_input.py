@@ -11,7 +11,7 @@ from torchrl.collectors import Collector
 from torchrl.envs import TransformedEnv
 
 import torchrl_warp as tw
-from torchrl_warp.engine import Engine
+from torchrl_warp.runtime.engine import Engine
 
 from .support import NONSTOP, assert_same, collect, future, reacting, stagger
 

@@ -16,9 +16,10 @@ import torch
 
 import torchrl_warp as tw
 from benchmarks.cuda_resources import ARCHITECTURES, Geometry, compile_kernel, cuda_source
-from torchrl_warp import actor_kernel, cache, codegen, toolchain
-from torchrl_warp.engine import build_kernel
-from torchrl_warp.store import Store, pack_pool
+from torchrl_warp.kernels import cache, codegen, toolchain
+from torchrl_warp.policies import kernel as actor_kernel
+from torchrl_warp.runtime.engine import build_kernel
+from torchrl_warp.runtime.store import Store, pack_pool
 
 HERE = Path(__file__).parent
 

@@ -1,7 +1,7 @@
 """Environments that use the parts of the CUDA driver which the built-ins may not."""
 
 import torchrl_warp as tw
-from torchrl_warp.declaration import Continuous, Declaration, Discrete, Field, Group
+from torchrl_warp.core.declaration import Continuous, Declaration, Discrete, Field, Group
 
 
 class Ballot(tw.Env):

@@ -4,7 +4,7 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from torchrl_warp import registry
-from torchrl_warp.env import Env
+from torchrl_warp.env.base import Env
 
 if TYPE_CHECKING:
     from torchrl_warp.adapters.parallel_env import ParallelEnv

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
-from torchrl_warp import inputs
-from torchrl_warp.declaration import Key
-from torchrl_warp.env import Env
-from torchrl_warp.layout import Leaf
+from torchrl_warp.core.declaration import Key
+from torchrl_warp.env.base import Env
+from torchrl_warp.kernels.layout import Leaf
+from torchrl_warp.runtime import inputs
 
 Arrays = dict[Key, np.ndarray]
 

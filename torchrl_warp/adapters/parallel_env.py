@@ -7,11 +7,11 @@ import numpy as np
 import pettingzoo
 from gymnasium import Space
 
-from torchrl_warp import checks
 from torchrl_warp.adapters.arrays import ArrayEnv, Arrays
 from torchrl_warp.adapters.spaces import Observations, action_space
-from torchrl_warp.declaration import Discrete, observation_fields
-from torchrl_warp.env import Env
+from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import Discrete, observation_fields
+from torchrl_warp.env.base import Env
 
 ByAgent = dict[str, Any]
 

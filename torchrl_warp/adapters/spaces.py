@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from torchrl_warp.adapters.arrays import Arrays
-from torchrl_warp.declaration import Action, Continuous, Discrete, Field, Key
+from torchrl_warp.core.declaration import Action, Continuous, Discrete, Field, Key
 
 _MASK = ("action_mask",)
 

@@ -8,11 +8,12 @@ from gymnasium import vector
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from torchrl_warp import checks, inputs
 from torchrl_warp.adapters.arrays import ArrayEnv, Arrays
 from torchrl_warp.adapters.spaces import Observations, action_space
-from torchrl_warp.declaration import observation_fields
-from torchrl_warp.env import Env
+from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import observation_fields
+from torchrl_warp.env.base import Env
+from torchrl_warp.runtime import inputs
 
 
 class VectorEnv(vector.VectorEnv):

@@ -7,15 +7,16 @@ from typing import Any
 
 import torch
 
-from torchrl_warp import checks, registry
+from torchrl_warp import registry
 from torchrl_warp.checker import against_reference, bounds, determinism, postprocs, routes, trace
 from torchrl_warp.checker.compare import Tolerance
 from torchrl_warp.checker.report import Report, ScenarioReport
 from torchrl_warp.checker.scenario import Config, Scenario, default_configs
 from torchrl_warp.checker.verdict import ConsistencyError, Judge
-from torchrl_warp.engine import resolve_device
-from torchrl_warp.env import Env
-from torchrl_warp.layout import FLAGS
+from torchrl_warp.core import checks
+from torchrl_warp.env.base import Env
+from torchrl_warp.kernels.layout import FLAGS
+from torchrl_warp.runtime.engine import resolve_device
 
 __all__ = ["ConsistencyError", "Report", "ScenarioReport", "check_consistency"]
 

@@ -13,9 +13,9 @@ from torchrl_warp.checker import compare
 from torchrl_warp.checker.reference_runner import ReferenceRunner
 from torchrl_warp.checker.trace import Trace, with_states
 from torchrl_warp.checker.verdict import Judge
-from torchrl_warp.env import Env
-from torchrl_warp.threefry import MASK, threefry
-from torchrl_warp.tree import exact_copy
+from torchrl_warp.compat.tree import exact_copy
+from torchrl_warp.core.threefry import MASK, threefry
+from torchrl_warp.env.base import Env
 
 
 def check_first_reset(judge: Judge) -> float:

@@ -4,8 +4,8 @@ import torch
 
 from torchrl_warp.checker.trace import Trace
 from torchrl_warp.checker.verdict import Judge
-from torchrl_warp.declaration import Field, Key
-from torchrl_warp.tree import exact_copy
+from torchrl_warp.compat.tree import exact_copy
+from torchrl_warp.core.declaration import Field, Key
 
 
 def check_bounds(judge: Judge, trace: Trace) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase, assert_allclose_td
 
-from torchrl_warp.declaration import Key
+from torchrl_warp.core.declaration import Key
 
 Leaves = dict[Key, torch.Tensor]
 

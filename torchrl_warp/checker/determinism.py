@@ -15,8 +15,8 @@ from torchrl_warp.checker.trace import (
     staggered_start,
 )
 from torchrl_warp.checker.verdict import Judge
-from torchrl_warp.env import Env
-from torchrl_warp.tree import exact_copy
+from torchrl_warp.compat.tree import exact_copy
+from torchrl_warp.env.base import Env
 
 
 def check_determinism(judge: Judge, trace: Trace) -> None:

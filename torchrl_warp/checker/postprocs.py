@@ -14,8 +14,8 @@ from torchrl_warp.checker import compare
 from torchrl_warp.checker.compare import Tolerance
 from torchrl_warp.checker.trace import first_ending
 from torchrl_warp.checker.verdict import Judge
-from torchrl_warp.multistep import MultiStep
-from torchrl_warp.split import split_trajectories
+from torchrl_warp.postprocs.multistep import MultiStep
+from torchrl_warp.postprocs.split import split_trajectories
 
 GAMMA, MAX_N_STEPS = 0.9, 13
 _MAX_ROWS, _REACH = 16, 32

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 
-from torchrl_warp import checks
-from torchrl_warp.declaration import Continuous, Field, Key
-from torchrl_warp.env import Env
-from torchrl_warp.layout import Leaf
-from torchrl_warp.reference import Random, Reference
-from torchrl_warp.threefry import MASK, threefry
+from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import Continuous, Field, Key
+from torchrl_warp.core.reference import Random, Reference
+from torchrl_warp.core.threefry import MASK, threefry
+from torchrl_warp.env.base import Env
+from torchrl_warp.kernels.layout import Leaf
 
 _DTYPES = {float: np.float32, int: np.int64, bool: np.bool_}
 _POOL_DRAWER = 2  # `Drawer::kPool` in csrc/engine/random.h

@@ -8,9 +8,9 @@ from torchrl.collectors import Collector as StockCollector
 
 from torchrl_warp.checker.trace import Trace, stack, staggered_start
 from torchrl_warp.checker.verdict import Judge
-from torchrl_warp.collector import Collector
-from torchrl_warp.env import Env
-from torchrl_warp.tree import exact_copy
+from torchrl_warp.collect.collector import Collector
+from torchrl_warp.compat.tree import exact_copy
+from torchrl_warp.env.base import Env
 
 _MAX_RANDOM_STEPS = 200
 

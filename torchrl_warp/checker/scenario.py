@@ -10,7 +10,7 @@ from tensordict import TensorDictBase
 
 from torchrl_warp import registry
 from torchrl_warp.checker.compare import Tolerance
-from torchrl_warp.env import Env
+from torchrl_warp.env.base import Env
 
 Config = Mapping[str, Any]
 

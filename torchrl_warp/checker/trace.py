@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from tensordict import TensorDictBase
 
-from torchrl_warp.declaration import Continuous, Discrete
-from torchrl_warp.env import Env
-from torchrl_warp.tree import exact_copy
+from torchrl_warp.compat.tree import exact_copy
+from torchrl_warp.core.declaration import Continuous, Discrete
+from torchrl_warp.env.base import Env
 
 MIN_STEPS = 32
 _MAX_HEAD_START = 7

@@ -9,9 +9,9 @@ from torchrl_warp.checker import compare
 from torchrl_warp.checker.compare import Difference, Tolerance
 from torchrl_warp.checker.scenario import Scenario
 from torchrl_warp.checker.trace import Trace
-from torchrl_warp.declaration import Key
-from torchrl_warp.env import Env
-from torchrl_warp.tree import exact_copy
+from torchrl_warp.compat.tree import exact_copy
+from torchrl_warp.core.declaration import Key
+from torchrl_warp.env.base import Env
 
 
 class ConsistencyError(AssertionError):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from torchrl_warp import registry
-from torchrl_warp.env import Env
+from torchrl_warp.env.base import Env
 
 NAME_HELP = "a built-in's name, or your own class as FILE.py:CLASS or MODULE:CLASS"
 

@@ -5,13 +5,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from torchrl_warp import actor_kernel, cache, ops, registry, toolchain
-from torchrl_warp.actor import MLPActor
-from torchrl_warp.codegen import ActorCode
+from torchrl_warp import registry
 from torchrl_warp.commands._environment import NAME_HELP, environment_class, json_object
-from torchrl_warp.engine import build_kernel
-from torchrl_warp.env import Env
-from torchrl_warp.layout import Layout
+from torchrl_warp.env.base import Env
+from torchrl_warp.kernels import cache, toolchain
+from torchrl_warp.kernels.codegen import ActorCode
+from torchrl_warp.kernels.layout import Layout
+from torchrl_warp.policies import kernel as actor_kernel
+from torchrl_warp.policies.actor import MLPActor
+from torchrl_warp.runtime import ops
+from torchrl_warp.runtime.engine import build_kernel
 
 
 def widths(text: str) -> tuple[int, ...]:

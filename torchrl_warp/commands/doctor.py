@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 import torch
 
-from torchrl_warp import cache, registry, toolchain
-from torchrl_warp.toolchain import Recipe
+from torchrl_warp import registry
+from torchrl_warp.kernels import cache, toolchain
+from torchrl_warp.kernels.toolchain import Recipe
 
 
 class _AbsentError(Exception):

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 
 from torchrl_warp import registry
 from torchrl_warp.commands._environment import NAME_HELP, environment_class
-from torchrl_warp.env import Env
+from torchrl_warp.env.base import Env
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 
 import cloudpickle
 
-from torchrl_warp import checks
-from torchrl_warp.codegen import Source
-from torchrl_warp.env import Env
-from torchrl_warp.layout import Layout
+from torchrl_warp.core import checks
+from torchrl_warp.core.reference import Reference
+from torchrl_warp.env.base import Env
+from torchrl_warp.kernels.codegen import Source
+from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.python_rules import rules as written
 from torchrl_warp.python_rules.source import rules_source
 from torchrl_warp.python_rules.uncompiled import Uncompiled, as_reference
-from torchrl_warp.reference import Reference
 
 
 class _RulesAsReference:

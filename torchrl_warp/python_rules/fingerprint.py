@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from torchrl_warp.layout import Layout
+from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.python_rules.rules import RULES, Rules
 
 _PACKAGE = Path(__file__).parent.parent
@@ -46,7 +46,7 @@ def attribute(namespace: Any, name: str, default: Any = None) -> Any:
 def is_ours(function: FunctionType) -> bool:
     """Whether `function` is part of the compiler's library, and not of anybody's rules."""
     return (function.__module__ or "").startswith(
-        ("torchrl_warp.math", "torchrl_warp.python_rules.", "torchrl_warp.threefry")
+        ("torchrl_warp.core.math", "torchrl_warp.python_rules.", "torchrl_warp.core.threefry")
     )
 
 
@@ -57,7 +57,11 @@ def is_foreign(function: FunctionType) -> bool:
 
 @functools.cache
 def _compiler() -> str:
-    files = [*_PACKAGE.glob("python_rules/**/*.py"), _PACKAGE / "math.py", _PACKAGE / "threefry.py"]
+    files = [
+        *_PACKAGE.glob("python_rules/**/*.py"),
+        _PACKAGE / "core/math.py",
+        _PACKAGE / "core/threefry.py",
+    ]
     sources = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
     versions = [importlib.metadata.version(name) for name in ("numba", "llvmlite")]
     return f"{sys.implementation.cache_tag} {versions} {sources}"

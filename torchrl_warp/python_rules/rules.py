@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from torchrl_warp.reference import Reference
+from torchrl_warp.core.reference import Reference
 
 RULES = ("reset", "step", "observe")
 

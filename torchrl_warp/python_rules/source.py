@@ -3,11 +3,11 @@
 import warnings
 from dataclasses import dataclass
 
-from torchrl_warp.codegen import CSRC, Source
-from torchrl_warp.layout import Layout
+from torchrl_warp.kernels.codegen import CSRC, Source
+from torchrl_warp.kernels.layout import Layout
+from torchrl_warp.kernels.toolchain import BuildError, Recipe
 from torchrl_warp.python_rules.fingerprint import Fingerprint
 from torchrl_warp.python_rules.rules import RULES, Phase, Rules, phases
-from torchrl_warp.toolchain import BuildError, Recipe
 
 
 @dataclass(frozen=True)

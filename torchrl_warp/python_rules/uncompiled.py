@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchrl_warp.declaration import Continuous, Field
-from torchrl_warp.layout import Layout, Slot, from_words
+from torchrl_warp.core.declaration import Continuous, Field
+from torchrl_warp.core.reference import Reference
+from torchrl_warp.core.threefry import MASK, threefry
+from torchrl_warp.kernels.layout import Layout, Slot, from_words
 from torchrl_warp.python_rules.rules import RULES, Rules, phases
-from torchrl_warp.reference import Reference
-from torchrl_warp.threefry import MASK, threefry
 
 
 def _run(rules: Rules, rule: str) -> None:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from torchrl_warp import math
-from torchrl_warp.threefry import MASK, threefry
+from torchrl_warp.core import math
+from torchrl_warp.core.threefry import MASK, threefry
 
 
 def stream_words(stream: Any) -> Any:

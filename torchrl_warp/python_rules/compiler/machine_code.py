@@ -11,14 +11,14 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.compiler_lock import global_compiler_lock
 
-from torchrl_warp.codegen import literal
-from torchrl_warp.layout import Layout
+from torchrl_warp.kernels.codegen import literal
+from torchrl_warp.kernels.layout import Layout
+from torchrl_warp.kernels.toolchain import BuildError, Recipe
 from torchrl_warp.python_rules.compiler.arrays import offset
 from torchrl_warp.python_rules.compiler.program import Program, located
 from torchrl_warp.python_rules.compiler.row import written_slots
 from torchrl_warp.python_rules.compiler.values import INT, LONG, POINTER, WORD, Row, Scope
 from torchrl_warp.python_rules.rules import Rules, phases
-from torchrl_warp.toolchain import BuildError, Recipe
 
 _LANES = 32  # `kLinkedLanes`
 _OLDEST_GPU = "sm_75"  # the assembler translates its PTX for every later one

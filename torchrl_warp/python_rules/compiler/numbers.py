@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from torchrl_warp import math
+from torchrl_warp.core import math
 from torchrl_warp.python_rules.compiler import library
 from torchrl_warp.python_rules.compiler.values import (
     BOOL,

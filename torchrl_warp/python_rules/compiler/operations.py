@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
-from torchrl_warp import math
+from torchrl_warp.core import math
 from torchrl_warp.python_rules.compiler import arrays, library, numbers, row
 from torchrl_warp.python_rules.compiler.values import (
     NOTHING,

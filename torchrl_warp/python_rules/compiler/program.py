@@ -26,6 +26,7 @@ from numba.core import (
 )
 from numba.core.targetconfig import ConfigStack
 
+from torchrl_warp.kernels.toolchain import BuildError
 from torchrl_warp.python_rules.compiler import operations
 from torchrl_warp.python_rules.compiler.rewrite import Rewriter, Site
 from torchrl_warp.python_rules.compiler.values import (
@@ -41,7 +42,6 @@ from torchrl_warp.python_rules.compiler.values import (
     nothing,
 )
 from torchrl_warp.python_rules.fingerprint import is_ours
-from torchrl_warp.toolchain import BuildError
 
 _MAX_FAILURES = 60_000  # fits `kMaxCauses` in csrc/engine/call.h
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from numba.core import cgutils, types
 
-from torchrl_warp.layout import Slot
+from torchrl_warp.kernels.layout import Slot
 from torchrl_warp.python_rules.compiler import arrays
 from torchrl_warp.python_rules.compiler.values import (
     INT,

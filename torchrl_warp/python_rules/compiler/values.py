@@ -10,8 +10,8 @@ from llvmlite import ir
 from numba.core import cgutils, errors, registry, types, typing
 from numba.extending import lower_cast, models, register_model
 
-from torchrl_warp.declaration import Field
-from torchrl_warp.layout import Layout
+from torchrl_warp.core.declaration import Field
+from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.python_rules.fingerprint import unwrapped
 from torchrl_warp.python_rules.rules import Phase, Rules
 

@@ -1,0 +1,70 @@
+"""The ways to get transitions out of an environment, each as a job to time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from tensordict.nn import TensorDictSequential
+from torchrl.collectors import Collector
+from torchrl.envs import EnvBase
+
+import torchrl_warp as tw
+from benchmarks.harness.cases import HIDDEN
+from benchmarks.harness.timing import Job
+from torchrl_warp.batches.batch import Batch, run_plan
+from torchrl_warp.batches.rollout import plan_for
+
+
+def kernel(env: tw.Env, policy: Any, steps: int) -> Job | None:
+    """The rollout op alone, writing a whole batch again and again."""
+    if (plan := plan_for(env, policy)) is None:
+        return None
+    batch, layout = Batch(env, steps), plan.layout or env.engine.layout
+    root, after = batch.allocate_leaves(layout.root), batch.allocate_leaves(layout.next, ("next",))
+    return Job(lambda: run_plan(env, plan, range(steps), steps, root, after), env.num_envs * steps)
+
+
+def step_and_maybe_reset(env: EnvBase, policy: Any, steps: int) -> Job:
+    """One step a call. Without a policy the first random action is repeated."""
+    carried = env.rand_action(env.reset())
+
+    def step() -> None:
+        nonlocal carried
+        _, carried = env.step_and_maybe_reset(carried if policy is None else policy(carried))
+
+    return Job(step, env.batch_size.numel())
+
+
+def rollout(env: EnvBase, policy: Any, steps: int) -> Job:
+    frames = env.batch_size.numel() * steps
+    return Job(lambda: env.rollout(steps, policy, break_when_any_done=False), frames)
+
+
+def _collect(collector: type[Collector], env: EnvBase, policy: Any, steps: int) -> Job:
+    frames = env.batch_size.numel() * steps
+    options = {"frames_per_batch": frames, "auto_register_policy_transforms": False}
+    return Job(iter(collector(env, policy, **options)).__next__, frames)
+
+
+def stock_collector(env: EnvBase, policy: Any, steps: int) -> Job:
+    return _collect(Collector, env, policy, steps)
+
+
+def fast_collector(env: EnvBase, policy: Any, steps: int) -> Job:
+    return _collect(tw.Collector, env, policy, steps)
+
+
+ROUTES: dict[str, Callable[[Any, Any, int], Job | None]] = {
+    "kernel": kernel,
+    "step_and_maybe_reset": step_and_maybe_reset,
+    "rollout": rollout,
+    "stock Collector": stock_collector,
+    "tw.Collector": fast_collector,
+}
+
+
+def make_policy(kind: str, env: tw.Env) -> torch.nn.Module | None:
+    if kind == "random":
+        return None
+    actor = tw.MLPActor(env, HIDDEN)
+    return actor if kind == "mlp" else TensorDictSequential(actor)  # which hides it from kernels

@@ -1,0 +1,56 @@
+"""Everything that a GPU would run compiles and links. No GPU is needed."""
+
+import pytest
+from cuda_emulation import assert_compiles, with_actor
+from cuda_emulation.probes import Ballot, Tape
+
+import torchrl_warp as tw
+from benchmarks.cuda_resources import LARGER
+from torchrl_warp.kernels import cache, codegen, toolchain
+from torchrl_warp.runtime import ops
+
+
+def assert_in_registers(compiled):
+    assert {usage.local_bytes for usage in compiled.usage.values()} == {0}
+
+
+@pytest.mark.parametrize("name", tw.registered())
+def test_built_in_compiles_without_local_memory(name):
+    assert_in_registers(assert_compiles(tw.make(name, device="cpu")))
+
+
+def test_actor_compiles_without_local_memory():
+    assert_in_registers(assert_compiles(*with_actor(tw.make("Pendulum", device="cpu"))[:3]))
+
+
+def test_actor_with_masks_and_shared_counters_compiles():
+    assert_compiles(*with_actor(Ballot(device="cpu", episode_stats=True))[:3])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", tw.registered())
+def test_built_in_compiles_with_actor(name):
+    assert_compiles(*with_actor(tw.make(name, device="cpu"))[:3])
+
+
+@pytest.mark.slow
+def test_large_row_of_one_agent_compiles():
+    assert_compiles(Tape(device="cpu"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "config"), LARGER)
+def test_larger_configuration_compiles(name, config):
+    assert_compiles(tw.make(name, device="cpu", episode_stats=True, **config))
+
+
+def test_inexact_maths_is_noticed():
+    source = "namespace tw { struct Actor { TW_FN void choose(Tile& tile, const Call&) { %s; } }; }"
+    actor = codegen.ActorCode(source % "tile.word(0, 0) = __expf(tile.word(0, 1))")
+    with pytest.raises(AssertionError, match=r"ex2\.approx"):
+        assert_compiles(Ballot(device="cpu", episode_stats=True), actor=actor)
+
+
+def test_ops_build_with_cuda():
+    library = cache.build(ops.ops_source(), toolchain.ops_recipe(cuda=True))
+    assert b"aoti_torch_get_current_cuda_stream" in library.read_bytes()

@@ -1,0 +1,1 @@
+"""Choosing a route, and filling a batch by it."""

@@ -1,0 +1,100 @@
+"""A collector whose `state_dict` holds all that its next batch depends on."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.nn.parameter import is_lazy
+
+from torchrl_warp.compat.internals import CollectorHooks, Unsent, base_of
+from torchrl_warp.compat.tree import exact_copy
+from torchrl_warp.env import checkpoint
+from torchrl_warp.env.base import Env
+
+IDS = ("collector", "traj_ids")
+
+
+class ResumableCollector(CollectorHooks):
+    _restored: Unsent | None = None
+
+    def resume_trajectories(self) -> None:
+        """Takes up loaded ones. A new iteration begins by dropping all, so this must follow."""
+        if self._restored is not None:
+            pieces, finished = self.unsent_trajectories
+            pieces.update(self._restored[0])
+            finished += self._restored[1]
+            self._restored = None
+
+    def reset(self, index: Any = None, **options: Any) -> None:
+        # TorchRL resets in place, and the policy may still hold what it wrote there.
+        self.carried = exact_copy(self.carried)
+        super().reset(index, **options)
+        if index is None:
+            self._restored = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The stock state, with the base environment, the carried TensorDict and its ids."""
+        state = super().state_dict()
+        # Transforms hand out their live statistics, which would move on without the rest.
+        state["env_state_dict"] = copy.deepcopy(state["env_state_dict"])
+        state["observation_keys"] = self._observation_keys()
+        state["carried"] = checkpoint.save_tensordict(self.carried)
+        unsent = self._restored or self.unsent_trajectories
+        state["unsent"] = _map_trajectories(checkpoint.save_tensordict, unsent)
+        if isinstance(env := base_of(self.env), Env):
+            state["base_env"] = checkpoint.save(env)
+        return state if self.worker_idx is None else checkpoint.pack(state)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], **options: Any) -> None:
+        """Continues exactly where `state_dict` was taken."""
+        state_dict = checkpoint.unpack(state_dict)
+        if "carried" not in state_dict:
+            raise ValueError("the state was not saved by torchrl_warp.Collector")
+        env = base_of(self.env)
+        is_ours = isinstance(env, Env)
+        load_env = checkpoint.prepare_load(env, state_dict["base_env"]) if is_ours else None
+        carried = checkpoint.load_tensordict(state_dict["carried"], env.device)
+        stored = self.storing_device or env.device
+        unsent = _map_trajectories(
+            lambda saved: checkpoint.load_tensordict(saved, stored), state_dict["unsent"]
+        )
+        own = super().state_dict()
+        if (theirs := state_dict["observation_keys"]) != (ours := self._observation_keys()):
+            raise ValueError(f"the checkpoint has observations {theirs}, and this has {ours}")
+        _check_fit(state_dict, own, options.get("strict", True))
+        # When strict, TorchRL wants a policy state even from a policy that has none.
+        options.setdefault("strict", "policy_state_dict" in own)
+        transforms = copy.deepcopy(state_dict["env_state_dict"])
+        super().load_state_dict({**state_dict, "env_state_dict": transforms}, **options)
+        if load_env is not None:
+            load_env()
+        if self.track_traj_ids and IDS in carried.keys(True):
+            self.rewind_trajectory_ids(state_dict)
+        elif self.track_traj_ids:
+            carried.set(IDS, self.carried.get(IDS))
+        self.carried, self._restored = carried, unsent
+
+    def _observation_keys(self) -> list[str]:
+        return sorted(map(str, self.env.observation_keys))
+
+
+def _check_fit(saved: Mapping[str, Any], own: Mapping[str, Any], strict: bool) -> None:
+    """TorchRL and torch would load whatever fits before they complain about the rest."""
+    for name in ("frames", "iter", "env_state_dict", *(["policy_state_dict"] if strict else [])):
+        if name in own and name not in saved:
+            raise ValueError(f"the checkpoint lacks {name!r}")
+    for name in ("env_state_dict", "policy_state_dict"):
+        if strict and name in own and (odd := saved[name].keys() ^ own[name].keys()):
+            raise ValueError(f"the checkpoint's {name} and this one's differ in {sorted(odd)}")
+    for key, weight in own.get("policy_state_dict", {}).items():
+        given = saved.get("policy_state_dict", {}).get(key, weight)
+        if isinstance(weight, torch.Tensor) and not is_lazy(weight) and given.shape != weight.shape:
+            shapes = f"{list(given.shape)}, and this policy's {list(weight.shape)}"
+            raise ValueError(f"the checkpoint's {key} has shape {shapes}")
+
+
+def _map_trajectories(convert: Callable[[Any], Any], unsent: Unsent) -> Unsent:
+    pieces, finished = unsent
+    converted = {number: list(map(convert, held)) for number, held in pieces.items()}
+    return converted, list(map(convert, finished))

@@ -1,0 +1,1 @@
+"""All that knows TorchRL's or TensorDict's insides."""

@@ -1,0 +1,1 @@
+"""What an environment says about itself."""

@@ -1,0 +1,1 @@
+"""TorchRL's `EnvBase` over a kernel."""

@@ -1,0 +1,417 @@
+"""The base class of every environment: TorchRL's `EnvBase` over one kernel."""
+
+import inspect
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+
+from torchrl_warp.batches import rollout
+from torchrl_warp.compat.internals import STEPPING_METHODS, EnvHooks, accepts_entries, entries
+from torchrl_warp.compat.tree import Tree
+from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import Declaration, Key, Parameter
+from torchrl_warp.core.reference import Reference
+from torchrl_warp.drawing import rendering
+from torchrl_warp.drawing.canvas import Canvas, Scene
+from torchrl_warp.env import checkpoint, specs, subclassing
+from torchrl_warp.kernels import headers
+from torchrl_warp.kernels.codegen import Source
+from torchrl_warp.kernels.layout import Layout
+from torchrl_warp.runtime import inputs, memory
+from torchrl_warp.runtime.engine import Engine, Tensors, resolve_device
+from torchrl_warp.runtime.store import pack_pool, unpack_pool
+
+_POOL_ROWS = -checks.MAX_OFFSET  # drawn pools use rows that no batch has, and that all shards share
+_FIXED = ("num_envs", "seed", "env_offset", "reset_pool_size", "episode_stats")
+
+
+class Env(EnvHooks):
+    """A batch of environments stepped by one native kernel.
+
+    A subclass has `Parameter` attributes, a `declare` method and a `header` with its rules.
+
+    Args:
+        num_envs: the batch size.
+        device: a CPU or CUDA device; torch's default if None.
+        seed: None draws fresh entropy. The global generators are never used.
+        episode_length: the time limit; the class's `default_episode_length` if None.
+        reset_pool_size: if positive, resets pick among this many starts drawn from the seed.
+        reset_pool: a batch of states for resets to pick among.
+        env_offset: the global index of row 0. If None it is 0, or in worker `k` of a
+            multi-process collector `k * num_envs`.
+        episode_stats: adds `step_count`, `is_init` and `episode_reward`.
+        **arguments: parameters, and the arguments of `declare`.
+    """
+
+    header: ClassVar[str | Path]
+    """The C++ file that defines `Rules`, relative to the file of the class that names it."""
+
+    reference: ClassVar[type[Reference] | None] = None
+    """The same rules in plain NumPy, for the checker."""
+
+    drawing: ClassVar["staticmethod[[Canvas, Scene], None] | None"] = None
+    """The function that draws one row, for `render`."""
+
+    default_episode_length: ClassVar[int] = 100
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        subclassing.check(cls, Env)
+
+    def declare(self, *args: Any, **kwargs: Any) -> Declaration:
+        """Checks the environment's own arguments, and returns what they make of it."""
+        raise NotImplementedError(f"{type(self).__name__} must define declare()")
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        *,
+        device: Any = None,
+        seed: int | None = None,
+        episode_length: int | None = None,
+        reset_pool_size: int = 0,
+        reset_pool: Mapping[str, Any] | None = None,
+        env_offset: int | None = None,
+        episode_stats: bool = False,
+        **arguments: Any,
+    ) -> None:
+        rows, device = checks.integer("num_envs", num_envs, 1, 2**62), resolve_device(device)
+        # `reset(state, set_state=True)` may restore finished rows.
+        super().__init__(device=device, batch_size=[rows], allow_done_after_reset=True)
+        self.num_envs, self.is_closed = rows, False
+        self.reset_pool_size = checks.integer("reset_pool_size", reset_pool_size, 0)
+        if reset_pool is not None and self.reset_pool_size:
+            raise ValueError("give reset_pool or reset_pool_size, not both")
+        self._placed = env_offset is not None
+        self.env_offset = 0 if env_offset is None else checks.env_offset(env_offset)
+        self.seed = _seed_or_entropy(seed)
+        length = self.default_episode_length if episode_length is None else episode_length
+        self._episode_length = checks.episode_length(length)
+
+        known = self.declared_parameters()
+        params = self.checked_params({n: arguments.pop(n, p.default) for n, p in known.items()})
+        self.config = self._bind(arguments)
+        stats = checks.flag("episode_stats", episode_stats)
+        layout = Layout(self.declare(**self.config), known, stats)
+        row_bytes = 4 * layout.stored_words + 2 * layout.step_bytes
+        memory.require(f"num_envs={rows:,}", rows * row_bytes, device)
+        starts = self.reset_pool_size
+        memory.require(f"reset_pool_size={starts:,}", starts * row_bytes, device)
+        pool = None if reset_pool is None else pack_pool(layout, reset_pool).to(device)
+
+        rules = self.rules(layout)
+        with headers.explaining(rules):
+            self._attach(Engine(layout, rules, rows, device))
+        self.engine.pool = pool
+        self._write({**params, ("episode_length",): self._episode_length})
+        self._start_from_seed()
+        self.observation_spec = specs.values(
+            layout, layout.observations + layout.stats, rows, device
+        )
+        self.full_action_spec = specs.actions(layout, rows, device)
+        self.full_reward_spec = specs.values(layout, layout.rewards, rows, device)
+        self.full_done_spec = specs.values(layout, layout.flags, rows, device)
+        self._overridden = any(
+            getattr(type(self), name) is not getattr(Env, name) for name in STEPPING_METHODS
+        )
+        self._fixed = frozenset((*_FIXED, *self.config))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_fixed", ()):
+            way = "call set_seed" if name == "seed" else "make a new environment"
+            raise AttributeError(f"{name} cannot be assigned: {way}")
+        super().__setattr__(name, value)
+
+    @classmethod
+    def declared_parameters(cls) -> dict[str, Parameter]:
+        members = {k: v for base in reversed(cls.__mro__) for k, v in vars(base).items()}
+        return {name: value for name, value in members.items() if isinstance(value, Parameter)}
+
+    def rules(self, layout: Layout) -> Source:
+        """The C++ source that defines `Rules`."""
+        owner = next((base for base in type(self).__mro__ if "header" in vars(base)), None)
+        if owner is None:
+            way = "name the header with its rules"
+            if hasattr(type(self), "Rules"):
+                way = "subclass tw.PythonEnv, not tw.Env, since its Rules are Python"
+            raise TypeError(f"{type(self).__name__} must {way}")
+        path = Path(self.header)
+        return Source.read(
+            path if path.is_absolute() else Path(inspect.getfile(owner)).parent / path
+        )
+
+    def _bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of `declare`, with its defaults."""
+        signature = inspect.signature(self.declare)
+        if all(p.kind is not p.VAR_KEYWORD for p in signature.parameters.values()):
+            common = subclassing.arguments_of(Env.__init__)
+            names = [*signature.parameters, *self.declared_parameters(), *common]
+            checks.known(type(self).__name__, "argument", arguments, names)
+        defaults = {
+            n: p.default for n, p in signature.parameters.items() if p.default is not p.empty
+        }
+        given = {n: v.item() if isinstance(v, np.generic) else v for n, v in arguments.items()}
+        return defaults | given
+
+    def _attach(self, engine: Engine) -> None:
+        layout, shape, device = engine.layout, (engine.rows,), engine.device
+
+        def tree(leaves: Any, **options: Any) -> Tree:
+            return Tree([leaf.key for leaf in leaves], layout.group_dims, shape, device, **options)
+
+        self.engine = engine
+        self.recycler = memory.Recycler(device)
+        self.read_step = inputs.StepReader(layout.actions, engine.rows, device)
+        spent = [("next",), ("_reset",), *(leaf.key for leaf in layout.rewards)]
+        self.view_tree = tree(layout.view, dropped=spent)
+        self._next_tree, self.action_tree = tree(layout.next), tree(layout.actions)
+
+    def _write(self, values: Mapping[Key, Any], mask: torch.Tensor | None = None) -> None:
+        for name, value in values.items():
+            self.engine.store.write(name, value, mask)
+
+    # Description
+
+    @property
+    def group_map(self) -> dict[str, list[str]]:
+        """The agents of each group, by name: "taggers" has "tagger_0" and so on."""
+        groups = self.engine.layout.declaration.groups
+        return {
+            name: [f"{name.removesuffix('s')}_{i}" for i in range(group.count)]
+            for name, group in groups.items()
+        }
+
+    @property
+    def is_native(self) -> bool:
+        """Whether the kernel alone decides a step, so that the fast paths may skip Python."""
+        patched = not (
+            torch.compiler.is_compiling() or vars(self).keys().isdisjoint(STEPPING_METHODS)
+        )
+        return not (self._overridden or patched or self.has_step_hooks)
+
+    def render(self, rows: Any = None, *, size: int = 256, tile: bool = True) -> np.ndarray:
+        """An RGB picture `[height, width, 3]` of `rows` (default: the first 16), side by side.
+
+        With `tile=False` it is one picture for each, `[rows, size, size, 3]`, by default of all.
+        """
+        return rendering.render(self, rows, size, tile)
+
+    # Parameters
+
+    @property
+    def params(self) -> TensorDict:
+        """A copy of every parameter, of batch `[num_envs]`."""
+        values = {name: getattr(self, name) for name in self.engine.layout.params}
+        return TensorDict(values, self.batch_size, self.device)
+
+    def set_params(self, params: Mapping[str, Any] | None = None, /, **values: Any) -> None:
+        """Sets parameters, each to one value or one per row. If any is bad, none changes."""
+        self._write(self.checked_params({**(params if params is not None else {}), **values}))
+
+    def checked_params(self, values: Mapping[str, Any]) -> dict[Key, torch.Tensor]:
+        known = self.declared_parameters()
+        checks.known(type(self).__name__, "parameter", values, known)
+        return {("params", n): known[n].checked(v, self.num_envs) for n, v in values.items()}
+
+    @property
+    def episode_length(self) -> int:
+        return self._episode_length
+
+    @episode_length.setter
+    def episode_length(self, length: int) -> None:
+        self._episode_length = checks.episode_length(length)
+        self._write({("episode_length",): self._episode_length})
+
+    # Seeds and pools
+
+    def _set_seed(self, seed: int | None) -> None:
+        self.__dict__["seed"] = _seed_or_entropy(seed)
+        self.engine.store.seed(self.seed, self.env_offset)
+        if self.reset_pool_size:
+            pool = pack_pool(self.engine.layout, self.draw_pool(self.reset_pool_size))
+            self.engine.pool = pool.to(self.device)
+
+    def _start_from_seed(self) -> None:
+        """Leaves every row in a valid state, without using up the first episode's draws."""
+        self._set_seed(self.seed)
+        self.engine.reset()
+        self._write({("episode",): 0})
+
+    def draw_pool(self, size: int) -> Mapping[str, Any]:
+        """`size` starts from the seed: by default the rules' own, with row 0's parameters."""
+        layout = self.engine.layout
+        engine = Engine(layout, self.engine.rules, size, self.device)
+        for name in (*(("params", name) for name in layout.params), ("episode_length",)):
+            engine.store.write(name, self.engine.store.read(name)[0])
+        engine.store.seed(self.seed, _POOL_ROWS)
+        engine.reset()
+        return engine.store.fields()
+
+    @property
+    def reset_pool(self) -> TensorDict | None:
+        """A copy of the starts that resets pick among, if there is a pool."""
+        if (pool := self.engine.pool) is None:
+            return None
+        return TensorDict(unpack_pool(self.engine.layout, pool), [len(pool)], self.device)
+
+    def register_collector(self, collector: Any) -> None:
+        super().register_collector(collector)
+        # Workers given one environment, or one seed, would otherwise all collect the same data.
+        if not self._placed and (worker := getattr(collector, "worker_idx", None)):
+            self.__dict__.update(_placed=True, env_offset=worker * self.num_envs)
+            self._start_from_seed()
+
+    # State
+
+    def get_state(self) -> TensorDict:
+        """A copy of each row's named fields and, under "episode", its clock and counters."""
+        self.engine.check()
+        return self.engine.store.state()
+
+    def set_state(self, state: Mapping[str, Any], mask: Any = None) -> TensorDict:
+        """Restores the rows in `mask` (default: all), and returns the view as `reset` does.
+
+        A state with only the named fields begins a new episode from them.
+        """
+        if mask is not None:  # row numbers would otherwise pass for flags
+            flags = checks.tensor("mask", mask)
+            checks.everywhere("mask", (flags == 0) | (flags == 1), flags, "true or false by row")
+        mask = inputs.mask("mask", mask, self.num_envs, self.device)
+        values = self.engine.store.checked_state(state)
+        layout = self.engine.layout
+        usual = {"episode", "next", "collector", *(leaf.key[0] for leaf in layout.leaves)}
+        if unknown := set(state.keys()) - usual - set(layout.declaration.state):
+            raise ValueError(f"{type(self).__name__}'s state has no field {min(unknown)!r}")
+        if ("clock",) not in values:
+            self.engine.reset(mask)
+        self._write(values, mask)
+        return self.view_tree.build(self.engine.observe())
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return checkpoint.save(self)
+
+    def set_extra_state(self, state: Mapping[str, Any]) -> None:
+        checkpoint.prepare_load(self, state)()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, **kw: Any) -> Any:
+        # The stock collector saves nothing of its environment, and loads that back.
+        return super().load_state_dict(state_dict, strict and bool(state_dict), **kw)
+
+    def to(self, device: Any) -> "Env":
+        device = resolve_device(device)
+        if device != self.device:
+            self._attach(self.engine.copy(device))
+        return super().to(device)
+
+    def cuda(self, device: Any = None) -> "Env":
+        return self.to("cuda" if device is None else device)
+
+    def cpu(self) -> "Env":
+        return self.to("cpu")
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        super().close(raise_if_closed=raise_if_closed)
+        if self.device.type == "cuda":  # the last chance to hear of a bad action, on any stream
+            torch.cuda.synchronize(self.device)
+        self.engine.check()
+
+    # Stepping
+
+    def reset(
+        self, tensordict: TensorDictBase | None = None, *, set_state: bool = False, **options: Any
+    ) -> TensorDictBase:
+        """Begins a new episode in the rows of `"_reset"` (default: all).
+
+        With `set_state=True` it restores them from `tensordict` instead, as `set_state` does.
+        """
+        if "seed" in options:
+            raise TypeError("reset() takes no seed: call set_seed first")
+        if set_state:
+            view = self._reset(tensordict, set_state=True, **options)
+            if not isinstance(tensordict, TensorDictBase):
+                return view
+            # Carried along, the state's entries would go stale beside the observations.
+            spent = "_reset", "episode", *self.engine.layout.declaration.state
+            return tensordict.exclude(*spent).copy().update(view)
+        if tensordict is not None:
+            mask = self._reset_mask(inputs.writable(tensordict, self.batch_size))
+            if mask is not None:
+                # TorchRL misreads other masks, and shows zeros for entries that the input lacks.
+                tensordict.set("_reset", mask.view(-1, 1))
+                if any(leaf.key not in tensordict for leaf in self.engine.layout.view):
+                    view = self.view_tree.build(self.engine.observe())
+                    tensordict.update(view.exclude(*tensordict.keys(True, True)))
+        return super().reset(tensordict, **options)
+
+    def _reset_mask(self, tensordict: TensorDictBase | None) -> torch.Tensor | None:
+        given = None if tensordict is None else tensordict.get("_reset", None)
+        return inputs.mask("_reset", given, self.num_envs, self.device)
+
+    def _reset(self, tensordict: TensorDictBase, set_state: bool = False) -> TensorDict:
+        mask = self._reset_mask(tensordict)
+        if set_state:
+            return self.set_state(self._state_within(tensordict), mask)
+        return self.view_tree.build(self.engine.reset(mask))
+
+    def _state_within(self, tensordict: TensorDictBase | None) -> Any:
+        """What `reset` is given may hold anything else beside the state."""
+        if tensordict is None:
+            return None
+        names = "episode", *self.engine.layout.declaration.state
+        if not (state := {name: tensordict[name] for name in names if name in tensordict}):
+            raise ValueError("set_state=True found no state; transforms drop it, so use `base_env`")
+        return state
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDict:
+        return self._next_tree.build(self.engine.step(*self.read_step(tensordict), False))
+
+    def _step_into(self, tensordict: TensorDictBase, auto_reset: bool) -> Tensors:
+        """Sets "next", and returns the leaves that follow it."""
+        plain = not torch.compiler.is_compiling() and accepts_entries(
+            tensordict, self.engine.shape, self.engine.device
+        )
+        if not plain:
+            inputs.writable(tensordict, self.batch_size)
+        outputs = self.engine.step(*self.read_step(tensordict), auto_reset)
+        after = self._next_tree.build(outputs)
+        if plain and "next" not in entries(tensordict):
+            entries(tensordict)["next"] = after
+        else:
+            if (preset := tensordict.get("next", None)) is not None:
+                after.update(preset.exclude(*after.keys(True, True)))
+            tensordict.set("next", after)
+        return outputs[len(self.engine.layout.next) :]
+
+    def step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if not self.is_native:
+            return super().step(tensordict)
+        self._step_into(tensordict, False)
+        return tensordict
+
+    def step_and_restart(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:
+        if not self.is_native:
+            return self.generic_step_and_restart(tensordict)
+        if type(tensordict) is not TensorDict or tensordict.device != self.engine.device:
+            tensordict = inputs.writable(tensordict, self.batch_size).to(self.device)
+        view = self._step_into(tensordict, True)
+        return tensordict, self.view_tree.build_over(view, tensordict)
+
+    def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
+        """Uniform actions that depend only on the seed, the row, its episode and its clock."""
+        actions = self.action_tree.build(self.engine.sample())
+        return actions if tensordict is None else tensordict.update(actions)
+
+    def rollout(
+        self, max_steps: int, policy: Any = None, callback: Any = None, **options: Any
+    ) -> Any:
+        """`EnvBase.rollout`, written straight into one batch where the options allow."""
+        return rollout.rollout(self, super().rollout, max_steps, policy, callback, **options)
+
+
+def _seed_or_entropy(seed: Any) -> int:
+    return secrets.randbits(63) if seed is None else checks.seed(seed)

@@ -1,0 +1,203 @@
+"""Writes the C++ source of a kernel: the declaration, the rules and a driver, as one text."""
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from torchrl_warp.core.declaration import Action, Discrete, Field
+from torchrl_warp.kernels.layout import Layout, Leaf
+from torchrl_warp.kernels.toolchain import Recipe
+
+CSRC = (Path(__file__).parents[1] / "csrc").resolve()
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*(?:include[ \t]*"([^"]+)"|pragma once).*$', re.MULTILINE)
+_LEAF_TYPES = {float: "Type::kFloat", int: "Type::kInt64", bool: "Type::kBool"}
+_UNSIGNED = ("key", "episode", "episode_key")
+
+
+@dataclass(frozen=True)
+class Source:
+    """C++ text, and the file that compilers should name in its errors.
+
+    If it calls code from elsewhere, `link(backend, recipe)` makes that: files to link, by name.
+    The text must then hold a digest of them, because only the text decides what is cached.
+    """
+
+    text: str
+    path: Path
+    link: Callable[[str, Recipe], dict[str, bytes]] | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "Source":
+        return cls(path.read_text(encoding="utf-8-sig"), path)
+
+
+@dataclass(frozen=True)
+class ActorCode:
+    """An in-kernel actor: source that defines `tw::Actor`, and the sizes of its weights."""
+
+    text: str = "namespace tw { using Actor = NoActor; }"
+    weight_sizes: tuple[int, ...] = ()
+
+
+def literal(value: object) -> str:
+    """A number, a flag, a string or a sequence of them, as C++."""
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, int | np.integer):
+        return str(int(value))
+    if isinstance(value, float | np.floating):
+        return f"{float(np.float32(value)).hex()}f"
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    assert isinstance(value, Iterable)
+    return "{" + ", ".join(map(literal, value)) + "}"
+
+
+def flatten(sources: Iterable[Source]) -> str:
+    """Joins sources with their quoted includes written out, so the text alone decides the build."""
+    seen: set[Path] = set()
+
+    def expand(source: Source) -> str:
+        def mark(line: int) -> str:
+            # Our own files go by short names, so that every installation shares one cache entry.
+            ours = source.path.is_relative_to(CSRC)
+            name = source.path.relative_to(CSRC.parent) if ours else source.path
+            return f"#line {line} {literal(str(name))}"
+
+        def replace(match: re.Match[str]) -> str:
+            if match[1] is None:
+                return ""
+            places = ((folder / match[1]).resolve() for folder in (source.path.parent, CSRC))
+            path = next((place for place in places if place.is_file()), None)
+            if path is None:
+                return match[0]
+            if path in seen:
+                return ""
+            seen.add(path)
+            line = source.text.count("\n", 0, match.start()) + 2
+            return f"{expand(Source.read(path))}\n{mark(line)}"
+
+        return f"{mark(1)}\n{_INCLUDE.sub(replace, source.text)}"
+
+    return "\n".join(map(expand, sources)) + "\n"
+
+
+def _member(name: str, field: Field, kind: str | None = None) -> str:
+    kind = kind or ("float" if field.dtype is float else "int32_t")
+    return f"{kind} {name}{''.join(f'[{size}]' for size in field.shape)};"
+
+
+def _struct(name: str, members: Iterable[str]) -> str:
+    return f"struct {name} {{\n  " + "\n  ".join(members) + "\n};"
+
+
+def _fields(layout: Layout) -> list[str]:
+    structs, members = [], []
+    for name, entries in itertools.groupby(layout.slots.items(), lambda entry: entry[0][0]):
+        if name in ("params", "state"):
+            structs.append(_struct(name.title(), (_member(k[1], s.field) for k, s in entries)))
+            members.append("const Params params = {};" if name == "params" else "State state;")
+        else:
+            kind = "uint32_t" if name in _UNSIGNED else None
+            members.append(_member(name, layout.slots[name,].field, kind))
+    return [*structs, _struct("Fields", members)]
+
+
+def _leaf(leaf: Leaf) -> str:
+    numbers = (leaf.word, leaf.agents, leaf.stride, leaf.width, len(leaf.shape), leaf.shape)
+    return f"{{{_LEAF_TYPES[leaf.field.dtype]}, {', '.join(map(literal, numbers))}}}"
+
+
+def _heads(action: Action) -> list[tuple[int, int, float, float, bool]]:
+    if isinstance(action, Discrete):
+        firsts = itertools.accumulate(action.sizes, initial=0)
+        return [
+            (size, first, 0.0, 0.0, False)
+            for size, first in zip(action.sizes, firsts, strict=False)
+        ]
+    return [
+        (0, 0, low, high, action.clip) for low, high in zip(action.low, action.high, strict=True)
+    ]
+
+
+def _fault_message(leaf: Leaf, action: Action) -> str:
+    key = leaf.key if len(leaf.key) > 1 else leaf.key[0]
+    if isinstance(action, Discrete):
+        ranges = ", ".join(f"0..{size - 1}" for size in action.sizes)
+        return f"{key!r} is NaN or out of range: it takes whole numbers in {ranges}"
+    return f"{key!r} is NaN"
+
+
+def _constants(values: Mapping[str, object]) -> list[str]:
+    return [f"constexpr auto {name} = {literal(value)};" for name, value in values.items()]
+
+
+def _declaration(layout: Layout, weight_sizes: Sequence[int]) -> str:
+    heads: list[object] = []
+    groups, messages = [], []
+    for (prefix, group), leaf in zip(layout.teams.items(), layout.actions, strict=True):
+        own = _heads(group.action)
+        masked = isinstance(group.action, Discrete) and group.action.masked
+        mask = layout.find((*prefix, "action_mask")) if masked else -1
+        span = (len(heads), len(heads) + len(own))
+        groups.append((layout.first_agent[prefix], group.count, span, mask))
+        heads += own
+        messages.append(_fault_message(leaf, group.action))
+    choices, root = len(layout.choices), len(layout.root)
+    parts = [
+        (0, len(groups)),
+        (0, choices),
+        (choices, root),
+        (0, root),
+        (choices, len(layout.leaves)),
+    ]
+    action = layout.slots["action",].field
+    state, observed = layout.state_words, layout.observation_words
+    lines = [
+        '#include "engine/declaration.h"',
+        "namespace tw {",
+        *_fields(layout),
+        _struct("Tables", (_member(name, slot.field) for name, slot in layout.tables.items())),
+        f"using Action = {'float' if action.dtype is float else 'int32_t'};",
+        *_constants(
+            {
+                "kAgents": layout.agents,
+                "kGroupCount": len(groups),
+                "kLanes": layout.lanes,
+                "kActionWidth": action.size // layout.agents,
+                "kHasActionMasks": any(mask >= 0 for *_, mask in groups),
+                "kTableWords": len(layout.table_words),
+                "kWeightCount": len(weight_sizes),
+            }
+        ),
+        f"constexpr Range kStateWords = {literal((state.start, state.stop))};",
+        f"constexpr Range kObservationWords = {literal((observed.start, observed.stop))};",
+        f"constexpr Parts kParts = {literal(parts)};",
+        f"constexpr Leaf kLeaves[] = {{{', '.join(map(_leaf, layout.leaves))}}};",
+        f"constexpr Group kGroups[] = {literal(groups)};",
+        f"constexpr Head kHeads[] = {literal(heads)};",
+        f"constexpr const char* kFaultMessages[] = {literal(messages)};",
+        f"constexpr int64_t kWeightSizes[] = {literal(weight_sizes or [0])};",
+        "}",
+        "using tw::kAgents;",
+        *_constants(layout.declaration.constants),
+    ]
+    return "\n".join(lines)
+
+
+def kernel_source(layout: Layout, rules: Source, backend: str, actor: ActorCode) -> str:
+    """The whole source of a kernel library. `backend` is "cpu" or "cuda"."""
+    team = "cpu/transpose.h" if backend == "cpu" else "cuda/block.h"
+    head = f'{_declaration(layout, actor.weight_sizes)}\n#include "{team}"'
+    tail = (
+        f'#include "{backend}/driver.h"\n#include "{backend}/pack.h"\n{actor.text}\n'
+        'extern "C" __attribute__((visibility("default"))) const tw::Kernel* tw_kernel() {\n'
+        "  return &tw::kKernel<tw::Actor>;\n}"
+    )
+    return flatten([Source(head, CSRC / "<declaration>"), rules, Source(tail, CSRC / "<entry>")])

@@ -1,0 +1,1 @@
+"""Networks that kernels can run."""

@@ -1,0 +1,212 @@
+"""An MLP policy that is an ordinary TorchRL actor, and that kernels can also run themselves."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import ProbabilisticTensorDictModule, TensorDictModule
+from tensordict.nn import ProbabilisticTensorDictSequential as Sequential
+from torch import nn
+from torchrl.data import Composite
+from torchrl.envs import EnvBase, ExplorationType, exploration_type
+
+from torchrl_warp.batches.batch import Plan
+from torchrl_warp.batches.graphs import has_global_hooks, is_hooked
+from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import Discrete, Key
+from torchrl_warp.env.base import Env
+from torchrl_warp.policies import gradients as actor_gradients
+from torchrl_warp.policies import heads as actor_heads
+from torchrl_warp.policies import interface as actor_interface
+from torchrl_warp.policies import kernel as actor_kernel
+from torchrl_warp.policies.interface import Interface
+from torchrl_warp.policies.kernel import ACTIVATIONS, Architecture
+from torchrl_warp.runtime.engine import Source
+
+
+class Network(nn.Module):
+    """From one group's observations, flattened and joined, to its distribution's arguments."""
+
+    def __init__(self, interface: Interface, layers: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.interface, self.layers = interface, nn.Sequential(*layers)
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        parts = []
+        for (_, field), value in zip(self.interface.inputs, inputs, strict=False):
+            flat = value.flatten(-len(field.shape)) if field.shape else value.unsqueeze(-1)
+            parts.append(flat if field.dtype is float else flat.float())
+        mask = inputs[-1] if len(inputs) > len(parts) else None
+        outputs = self.layers(parts[0] if len(parts) == 1 else torch.cat(parts, -1))
+        return actor_heads.arguments(self.interface.action, outputs, mask)
+
+
+def _layers(widths: Sequence[int], activation: type[nn.Module], device: Any) -> list[nn.Module]:
+    """Orthogonal weights and a near-uniform first policy, as is usual for PPO."""
+    layers: list[nn.Module] = []
+    for index, (inputs, outputs) in enumerate(itertools.pairwise(widths), 2):
+        linear, last = (
+            nn.Linear(inputs, outputs, dtype=torch.float32, device=device),
+            index == len(widths),
+        )
+        nn.init.orthogonal_(linear.weight, 0.01 if last else 2**0.5)
+        nn.init.zeros_(linear.bias)
+        layers += [linear] if last else [linear, activation()]
+    return layers
+
+
+def _modules(network: Network) -> list[nn.Module]:
+    interface = network.interface
+
+    def key(*name: str) -> Key | str:
+        whole = (*interface.prefix, *name)
+        return whole if len(whole) > 1 else whole[0]
+
+    masked = isinstance(interface.action, Discrete) and interface.action.masked
+    in_keys = [key(*name) for name, _ in interface.inputs] + [key("action_mask")] * masked
+    arguments = {name: key(name) for name in actor_heads.output_fields(interface.action)}
+    distribution, options = actor_heads.distribution(interface.action)
+    return [
+        TensorDictModule(network, in_keys, list(arguments.values())),
+        ProbabilisticTensorDictModule(
+            arguments,
+            [key("action")],
+            distribution_class=distribution,
+            distribution_kwargs=options,
+            default_interaction_type=ExplorationType.RANDOM,
+            return_log_prob=True,
+            log_prob_key=key("action_log_prob"),
+        ),
+    ]
+
+
+def _spec(env: EnvBase, interface: Interface, out_keys: Iterable[Any]) -> Composite:
+    """Losses such as SAC's read the action's size here. As in TorchRL, other outputs have None."""
+    name, *_ = (*interface.prefix, "action")
+    spec = Composite({name: env.full_action_spec_unbatched[name].clone()})
+    for key in set(out_keys).difference(spec.keys(True, True)):
+        spec[key] = None
+    return spec
+
+
+class MLPActor(Sequential):
+    """A probabilistic actor with one MLP for each group, shared by the group's agents.
+
+    It writes `action`, `action_log_prob`, and `logits` or (for a `TanhNormal`) `loc` and `scale`.
+    With groups, `actor["taggers"]` is the actor of one, for that group's loss. `tw.Collector` and
+    `env.rollout` run it inside the kernel unless `unfused_reason(env)` says why not.
+
+    Args:
+        env: gives the observations, the actions and the device.
+        hidden: the width of each hidden layer.
+        activation: "tanh" or "relu", or a module class. Kernels run `nn.Tanh` and `nn.ReLU`.
+    """
+
+    runs_in_kernel = True
+
+    def __init__(
+        self,
+        env: EnvBase,
+        hidden: int | Sequence[int] = (64, 64),
+        activation: str | type[nn.Module] = "tanh",
+    ) -> None:
+        if not hasattr(env, "engine"):
+            raise TypeError(f"env must be a torchrl_warp environment, got {type(env).__name__}")
+        widths = tuple(hidden) if isinstance(hidden, Iterable) else (hidden,)
+        widths = tuple(checks.integer("hidden", width, 1) for width in widths)
+        kind = ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
+        if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+            raise ValueError(f"activation must be 'tanh', 'relu' or a module class: {activation!r}")
+        architecture = Architecture(actor_interface.of_env(env), widths, kind)
+        networks = [
+            Network(interface, _layers(architecture.widths(interface), kind, env.device))
+            for interface in architecture.interfaces
+        ]
+        if env.group_map:
+            by_group = {net.interface.prefix[0]: Sequential(*_modules(net)) for net in networks}
+            super().__init__(OrderedDict(by_group), return_composite=True)
+        else:
+            super().__init__(*_modules(networks[0]))
+        self.architecture = architecture
+        for interface in architecture.interfaces:
+            part = self[interface.prefix[0]] if interface.prefix else self
+            part.spec = _spec(env, interface, part.out_keys)
+        self._as_built = self._inspect()[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str) and isinstance(self.module, nn.ModuleDict):
+            checks.known("MLPActor", "group", [index], self.module)
+        return Sequential(*self.module)[index] if isinstance(index, slice) else self.module[index]
+
+    def _inspect(self) -> tuple[list[Any], list[torch.Tensor]]:
+        """All that decides what `forward` computes, and apart from it the current weights."""
+        traits: list[Any] = []
+        weights: list[torch.Tensor] = []
+        pending: list[Any] = [self]
+        while pending:
+            module = pending.pop()
+            pending += reversed(vars(module)["_modules"].values())  # faster than `modules()`
+            traits += [type(module), is_hooked(module)]
+            if type(module) is nn.Linear:
+                weights += [module.weight, module.bias]
+            elif type(module) is TensorDictModule:
+                traits += [*module.in_keys, *module.out_keys]
+            elif type(module) is ProbabilisticTensorDictModule:
+                options = module.distribution_kwargs.items()
+                traits += [(k, v.tolist() if torch.is_tensor(v) else v) for k, v in options]
+                traits += [module.distribution_class, module.default_interaction_type]
+                traits += [*module.in_keys, *module.out_keys, module.return_log_prob]
+        traits += [getattr(weight, "shape", None) for weight in weights]
+        return traits, weights
+
+    def _source(self) -> Source | None:
+        kind = exploration_type()
+        if kind in (None, ExplorationType.RANDOM):
+            return Source.SAMPLED_ACTOR
+        discrete = all(isinstance(each.action, Discrete) for each in self.architecture.interfaces)
+        greedy = kind is ExplorationType.DETERMINISTIC or (
+            discrete and kind is ExplorationType.MODE
+        )
+        return Source.GREEDY_ACTOR if greedy else None
+
+    def _reason(self, env: Env, traits: list[Any], weights: list[torch.Tensor]) -> str | None:
+        device = env.device
+        if type(self).forward is not MLPActor.forward or traits != self._as_built:
+            return "the actor has been hooked or altered"
+        if has_global_hooks():
+            return "there are global forward hooks"
+        if torch.is_autocast_enabled(device.type):
+            return "autocast is on"
+        if not all(
+            type(weight) in (nn.Parameter, torch.Tensor)
+            and (weight.dtype, weight.device) == (torch.float32, device)
+            and weight.is_contiguous()
+            for weight in weights
+        ):
+            return f"the weights are not plain float32 tensors on {device}"
+        if self._source() is None:
+            return f"kernels have no exploration type {exploration_type()}"
+        return actor_kernel.unfit_reason(self.architecture, env.engine)
+
+    def unfused_reason(self, env: EnvBase) -> str | None:
+        """Why `env`'s kernel cannot run this actor right now, or None if it can."""
+        if not (isinstance(env, Env) and env.is_native):
+            return "the environment is transformed, or overrides how it steps"
+        return self._reason(env, *self._inspect())
+
+    def plan(self, env: Env) -> Plan | None:
+        traits, weights = self._inspect()
+        if self._reason(env, traits, weights) is not None or (source := self._source()) is None:
+            return None
+        kernel, layout = actor_kernel.load(self.architecture, env.engine)
+        return Plan(source, [weight.detach() for weight in weights], kernel, layout)
+
+    def attach_gradients(self, batch: TensorDictBase) -> None:
+        """Makes what the kernel recorded differentiable, as if `forward` had written it."""
+        if not torch.is_grad_enabled():
+            return
+        for interface in self.architecture.interfaces:
+            actor_gradients.attach(self[interface.prefix[0]] if interface.prefix else self, batch)

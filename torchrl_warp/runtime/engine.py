@@ -1,0 +1,157 @@
+"""One environment's kernel, bound to its rows: tensors in, flat lists of tensors out."""
+
+import dataclasses
+import enum
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchrl_warp.kernels import cache, codegen, toolchain
+from torchrl_warp.kernels.layout import Layout
+from torchrl_warp.runtime import ops
+from torchrl_warp.runtime.store import Store
+
+Tensors = Sequence[torch.Tensor]
+
+# Never freed, because a queued kernel may still write to one after its environment is gone.
+_retired_faults: list[torch.Tensor] = []
+
+
+class Source(enum.IntEnum):
+    """Where a rollout's actions come from. Mirrors `Source` in csrc/engine/call.h."""
+
+    GIVEN = 0
+    UNIFORM = 1
+    SAMPLED_ACTOR = 2
+    GREEDY_ACTOR = 3
+
+
+def resolve_device(device: Any) -> torch.device:
+    """The device with its index filled in. It must be one that kernels run on here."""
+    try:
+        resolved = torch.get_default_device() if device is None else torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"device {device!r} is not a device: {error}") from error
+    if resolved.type == "cpu":
+        return torch.device("cpu")
+    if resolved.type != "cuda":
+        raise ValueError(f"device must be a CPU or a CUDA device, got {resolved}")
+    count = torch.cuda.device_count()
+    if (resolved.index or 0) >= count:
+        raise RuntimeError(f"device {resolved} was asked for, but torch sees {count} CUDA devices")
+    return torch.device("cuda", torch.cuda.current_device()) if resolved.index is None else resolved
+
+
+def build_kernel(
+    layout: Layout,
+    rules: codegen.Source,
+    backend: str,
+    actor: codegen.ActorCode,
+    recipe: toolchain.Recipe,
+) -> Path:
+    """The kernel's library, from the cache if it is there. No device is needed."""
+    source, link = codegen.kernel_source(layout, rules, backend, actor), rules.link
+    if link is None:
+        return cache.build(source, recipe)
+    if backend == "cuda":
+        recipe = dataclasses.replace(recipe, flags=(*recipe.flags, "-rdc=true"))
+    return cache.build(source, recipe, lambda: link(backend, recipe))
+
+
+class Engine:
+    def __init__(self, layout: Layout, rules: codegen.Source, rows: int, device: torch.device):
+        self.layout, self.rules, self.rows, self.device = layout, rules, rows, device
+        self.shape = torch.Size([rows])
+        self.kernel = self.load_kernel(layout, codegen.ActorCode())
+        self.store = Store(layout, rows, device)
+        self.tables = layout.table_words.to(device)
+        self.pool: torch.Tensor | None = None
+        # Kernels report faults here. The GPU writes pinned memory, so reading needs no sync.
+        pinned = device.type == "cuda"
+        self.fault = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=pinned)
+        if pinned:
+            weakref.finalize(self, _retired_faults.append, self.fault)
+        self._ops = ops.library()
+        self._step, self._rollout = self._ops.step.default, self._ops.rollout.default
+
+    def load_kernel(self, layout: Layout, actor: codegen.ActorCode) -> int:
+        backend, recipe = self.device.type, toolchain.kernel_recipe(self.device)
+        return ops.load_kernel(
+            lambda: build_kernel(layout, self.rules, backend, actor, recipe), layout
+        )
+
+    def copy(self, device: torch.device) -> "Engine":
+        self.check()
+        return _restore(self.layout, self.rules, self.rows, device, self.store.words, self.pool)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrays, because multiprocessing would share tensors between the workers they go to.
+        self.check()
+        words, pool = (t if t is None else t.cpu().numpy() for t in (self.store.words, self.pool))
+        return _restore, (self.layout, self.rules, self.rows, self.device, words, pool)
+
+    def observe(self) -> Tensors:
+        return self._ops.observe.default(self.kernel, self.store.words, self.tables, self.fault)
+
+    def sample(self) -> Tensors:
+        return self._ops.sample.default(self.kernel, self.store.words, self.tables, self.fault)
+
+    def reset(self, mask: torch.Tensor | None = None) -> Tensors:
+        words = self.store.words
+        return self._ops.reset.default(self.kernel, words, self.tables, self.pool, self.fault, mask)
+
+    def step(self, actions: Tensors, mask: torch.Tensor | None, auto_reset: bool) -> Tensors:
+        """The "next" leaves, followed with `auto_reset` by the view after it."""
+        words = self.store.words
+        return self._step(
+            self.kernel, words, self.tables, self.pool, self.fault, actions, mask, auto_reset
+        )
+
+    def rollout(
+        self,
+        source: Source,
+        inputs: Tensors,
+        steps: range,
+        resets: int,
+        *,
+        root: Tensors = (),
+        next: Tensors = (),
+        kernel: int | None = None,
+    ) -> Tensors:
+        """Fills `steps` of a batch and returns the view after them.
+
+        Finished rows restart after each step whose index in the batch is below `resets`.
+        """
+        return self._rollout(
+            self.kernel if kernel is None else kernel,
+            self.store.words,
+            self.tables,
+            self.pool,
+            self.fault,
+            source,
+            inputs,
+            None,  # no mask
+            root,
+            next,
+            steps.start,
+            len(steps),
+            resets - steps.start,
+        )
+
+    def check(self) -> None:
+        """Waits for the device, and raises if it has met a bad action or failing rules."""
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
+            self._ops.check_fault(self.kernel, self.fault)
+
+
+def _restore(
+    layout: Layout, rules: codegen.Source, rows: int, device: torch.device, words: Any, pool: Any
+) -> Engine:
+    engine = Engine(layout, rules, rows, resolve_device(device))
+    engine.store.words.copy_(torch.asarray(words, copy=True))
+    engine.pool = None if pool is None else torch.asarray(pool, device=device, copy=True)
+    return engine
