@@ -38,7 +38,7 @@ bool reports_bad_action(const Call& call) {
 template <class Actor>
 const char* launch(const Call& call, Threads threads) {
   bool refused = false;
-  if (call.source == Source::kGiven && call.steps > 0) {
+  if (call.source == ActionSource::kGiven && call.steps > 0) {
     unroll<0, kGroupCount>([&](auto g) { refused = refused || reports_bad_action<g>(call); });
   }
   if (refused) return nullptr;

@@ -18,7 +18,7 @@ class Actor {
         gather<kGroup>(tile, first, lanes);
         forward<kGroup>(call);
         mask<kGroup>(tile, first, lanes);
-        sample<kGroup>(call.source == Source::kSampledActor);
+        sample<kGroup>(call.source == ActionSource::kSampledActor);
         scatter<kGroup>(tile, first, lanes);
       }
       hand_over<kGroup>(tile, call);

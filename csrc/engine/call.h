@@ -34,7 +34,7 @@ struct Parts {
   Range action, choice, view, root, next;
 };
 
-enum class Source { kGiven, kUniform, kSampledActor, kGreedyActor };
+enum class ActionSource { kGiven, kUniform, kSampledActor, kGreedyActor };
 
 // A batch of `[rows, horizon, ...]` tensors, indexed by leaf. A null first leaf means no batch.
 struct Sink {
@@ -56,7 +56,7 @@ struct Call {
   int64_t steps;
   int64_t resets;  // finished rows restart after each of this many leading steps
 
-  Source source;
+  ActionSource source;
   const void* actions[kMaxGroups];  // `[rows, action_horizon, ...]`
   int64_t action_horizon;           // 1, or that of the sinks
   const float* weights[kMaxWeights];

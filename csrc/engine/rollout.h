@@ -29,12 +29,12 @@ TW_FN void draw_uniform(Tile& tile) {
 
 template <class Actor>
 TW_FN void choose_actions(Tile& tile, Actor& actor, const Call& call, int64_t step) {
-  if (call.source == Source::kGiven) {
+  if (call.source == ActionSource::kGiven) {
     tile.rows([&](auto span) TW_INLINE {
       span.edit([&](Fields& row, int64_t index)
                     TW_INLINE { read_actions(row, call, index, step); });
     });
-  } else if (call.source == Source::kUniform) {
+  } else if (call.source == ActionSource::kUniform) {
     draw_uniform(tile);
   } else {
     actor.choose(tile, call);
@@ -45,7 +45,7 @@ template <class Actor>
 TW_FN void take_step(Tile& tile, Actor& actor, const Call& call, int64_t step) {
   constexpr Parts parts = kParts;
   choose_actions(tile, actor, call, step);
-  if (call.source != Source::kGiven) {
+  if (call.source != ActionSource::kGiven) {
     tile.record<Side::kRoot, parts.choice.begin, parts.choice.end>(call, step);
   }
   tile.record<Side::kRoot, parts.view.begin, parts.view.end>(call, step);
@@ -99,8 +99,8 @@ TW_FN void run_tile(Workspace<Actor>& workspace, const Call& call, int64_t index
 
   const bool reports_view = call.last.leaves[parts.view.begin];
   const bool reports_actions = call.last.leaves[parts.action.begin];
-  const bool policy_looks = call.source > Source::kUniform ||  //
-                            (call.source == Source::kUniform && kHasActionMasks);
+  const bool policy_looks = call.source > ActionSource::kUniform ||  //
+                            (call.source == ActionSource::kUniform && kHasActionMasks);
   if (policy_looks || call.root.leaves[parts.view.begin] || (reports_view && call.steps == 0)) {
     tile.rows([](auto span) TW_INLINE { observe(span); });
   }

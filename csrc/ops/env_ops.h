@@ -174,7 +174,7 @@ inline Tensors observe(int64_t kernel, Tensor store, Tensor tables, Tensor fault
 inline Tensors sample(int64_t kernel, Tensor store, Tensor tables, Tensor fault) {
   Launch launch(kernel, store, tables);
   launch.use_fault(fault);
-  launch.call.source = Source::kUniform;
+  launch.call.source = ActionSource::kUniform;
   launch.write_to_new(launch.call.last, launch.parts.action);
   return launch.run();
 }
@@ -211,17 +211,17 @@ inline void prepare_steps(Launch& launch, const Tensor& fault, int64_t source,
                           const Tensors& inputs, const Tensors& root, const Tensors& next,
                           int64_t first, int64_t steps, int64_t resets) {
   require(first >= 0 && steps >= 0 && first <= INT32_MAX && steps <= INT32_MAX, "bad step range");
-  require(source >= 0 && source <= static_cast<int>(Source::kGreedyActor), "no such source");
+  require(source >= 0 && source <= static_cast<int>(ActionSource::kGreedyActor), "no such source");
   Call& call = launch.call;
-  call.source = static_cast<Source>(source);
+  call.source = static_cast<ActionSource>(source);
   call.first_step = first;
   call.steps = steps;
   call.resets = resets;
   launch.use_fault(fault);
-  if (call.source == Source::kGiven) launch.use_actions(inputs);
-  if (call.source > Source::kUniform) launch.use_weights(inputs);
+  if (call.source == ActionSource::kGiven) launch.use_actions(inputs);
+  if (call.source > ActionSource::kUniform) launch.use_weights(inputs);
   const Parts& parts = launch.parts;
-  launch.write_to(call.root, call.source == Source::kGiven ? parts.view : parts.root, root,
+  launch.write_to(call.root, call.source == ActionSource::kGiven ? parts.view : parts.root, root,
                   first + steps);
   launch.write_to(call.next, parts.next, next, first + steps);
 }

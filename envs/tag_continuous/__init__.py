@@ -10,7 +10,7 @@ from torchrl_warp.envs.tag_continuous.drawing import draw
 from torchrl_warp.envs.tag_continuous.reference import TagContinuousReference
 from torchrl_warp.kernels.codegen import CSRC
 
-MAX_TEAM = 1_000_000
+MAX_GROUP = 1_000_000
 MAX_LEVELS = 2**24 - 1
 MAX_LENGTH = 1e18  # squared distances and speed caps stay finite in float32
 MAX_ANGLE = 1e7  # whole turns can still be counted exactly
@@ -52,8 +52,8 @@ class TagContinuous(Env):
         num_other_agents_observed: int = 2,
         runner_exits_game_after_tagged: bool = True,
     ) -> Declaration:
-        taggers = checks.integer("num_taggers", num_taggers, 1, MAX_TEAM)
-        runners = checks.integer("num_runners", num_runners, 1, MAX_TEAM)
+        taggers = checks.integer("num_taggers", num_taggers, 1, MAX_GROUP)
+        runners = checks.integer("num_runners", num_runners, 1, MAX_GROUP)
         agents = taggers + runners
         pushes = checks.integer("num_acceleration_levels", num_acceleration_levels, 0, MAX_LEVELS)
         turns = checks.integer("num_turn_levels", num_turn_levels, 0, MAX_LEVELS)

@@ -35,8 +35,8 @@ def test_keys_and_shapes(make, device):
         assert value.is_contiguous()
         assert value.device.type == device
 
-    teams = {(name,): (len(agents),) for name, agents in env.group_map.items()} or {(): ()}
-    for prefix, count in teams.items():
+    groups = {(name,): (len(agents),) for name, agents in env.group_map.items()} or {(): ()}
+    for prefix, count in groups.items():
         observation, reward = batch[(*prefix, "observation")], batch[("next", *prefix, "reward")]
         assert (observation.shape[:-1], observation.dtype) == ((5, 3, *count), torch.float32)
         assert (reward.shape, reward.dtype) == ((5, 3, *count, 1), torch.float32)

@@ -109,7 +109,7 @@ def assert_matches_cpu(
 
 
 def _flat(name):
-    return codegen.flatten([codegen.Source.read(HERE / name)])
+    return codegen.inline_includes([codegen.Source.read(HERE / name)])
 
 
 def _build(source, sanitizer, *flags, linked=None):

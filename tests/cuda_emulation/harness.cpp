@@ -12,7 +12,7 @@
 
 namespace {
 
-using tw::Kernel, tw::Range, tw::Source, tw::Type;
+using tw::Kernel, tw::Range, tw::ActionSource, tw::Type;
 
 enum Rows { kAll, kMasked, kOneBadAction };
 
@@ -20,7 +20,7 @@ struct Scenario {
   const char* name;
   bool restart = false;
   int first_step = 0, steps = 0, resets = 0;
-  Source source = Source::kGiven;
+  ActionSource source = ActionSource::kGiven;
   Rows rows = kAll;
   bool pool = false;
   bool records_root = false, records_next = true;
@@ -32,18 +32,18 @@ struct Scenario {
 // clang-format off
 constexpr Scenario kScenarios[] = {
     {.name = "reset", .restart = true},
-    {.name = "sample", .source = Source::kUniform, .samples = true},
+    {.name = "sample", .source = ActionSource::kUniform, .samples = true},
     {.name = "step", .steps = 1},
     {.name = "masked step", .steps = 1, .rows = kMasked},
     {.name = "observe"},
     {.name = "bad action", .steps = 1, .resets = 1, .rows = kOneBadAction},
     {.name = "masked reset from a pool", .restart = true, .rows = kMasked, .pool = true},
-    {.name = "random rollout", .steps = 9, .resets = 8, .source = Source::kUniform, .records_root = true},
+    {.name = "random rollout", .steps = 9, .resets = 8, .source = ActionSource::kUniform, .records_root = true},
     {.name = "given rollout with a pool", .first_step = 1, .steps = 3, .resets = 3, .pool = true, .records_root = true},
-    {.name = "rollout with no batch", .steps = 2, .source = Source::kUniform, .records_next = false},
+    {.name = "rollout with no batch", .steps = 2, .source = ActionSource::kUniform, .records_next = false},
     {.name = "step with auto-reset", .steps = 1, .resets = 1},
-    {.name = "sampled actor", .steps = 9, .resets = 8, .source = Source::kSampledActor, .records_root = true},
-    {.name = "greedy actor", .steps = 1, .resets = 1, .source = Source::kGreedyActor, .records_root = true},
+    {.name = "sampled actor", .steps = 9, .resets = 8, .source = ActionSource::kSampledActor, .records_root = true},
+    {.name = "greedy actor", .steps = 1, .resets = 1, .source = ActionSource::kGreedyActor, .records_root = true},
 };
 // clang-format on
 
@@ -105,7 +105,7 @@ class Run {
     for (int w = 0; w < kernel.weight_count; ++w) call_.weights[w] = inputs.weights[w].as<float>();
 
     const tw::Parts& parts = kernel.parts;
-    const Range recorded = scenario.source == Source::kGiven ? parts.view : parts.root;
+    const Range recorded = scenario.source == ActionSource::kGiven ? parts.view : parts.root;
     const int64_t horizon = call_.action_horizon;
     if (scenario.records_root) attach(call_.root, root, recorded, horizon);
     if (scenario.records_next && horizon) attach(call_.next, next, parts.next, horizon);
@@ -149,7 +149,7 @@ void compare(const std::string& what, const std::vector<Buffer>& cpu,
 // What the uniform policy would play, so that action masks are obeyed.
 std::vector<Buffer> playable_actions(const Kernel& cpu, Scenario scenario, const Inputs& inputs,
                                      const Buffer& store) {
-  scenario.source = Source::kUniform;
+  scenario.source = ActionSource::kUniform;
   scenario.records_root = true;
   std::vector<Buffer> root = Run(cpu, scenario, inputs, store).root;
   root.resize(cpu.parts.action.end);
@@ -180,7 +180,7 @@ Buffer check(const Kernel& cpu, const Kernel& cuda, const Scenario& scenario, In
   if (scenario.rows == kMasked) {
     inputs.mask = mask_of(inputs.rows, [](int64_t row) { return row % 3 != 1; });
   }
-  if (scenario.source == Source::kGiven && scenario.steps) {
+  if (scenario.source == ActionSource::kGiven && scenario.steps) {
     inputs.actions = playable_actions(cpu, scenario, inputs, store);
   }
   Inputs cpu_inputs = inputs;
@@ -214,7 +214,7 @@ int main(int count, char** arguments) {
   Buffer store = read_file("store");
   for (const Scenario& scenario : kScenarios) {
     // An actor's kernel is only ever asked to run the actor, but its rows need a start.
-    const bool needs_actor = scenario.source > Source::kUniform;
+    const bool needs_actor = scenario.source > ActionSource::kUniform;
     if (needs_actor != (cpu.weight_count > 0) && &scenario != kScenarios) continue;
     fprintf(stderr, "%s\n", scenario.name);
     store = check(cpu, cuda, scenario, inputs, store);

@@ -24,7 +24,7 @@ NONSTOP = {"break_when_any_done": False}
 class Mixed(tw.Env):
     """Masked multi-categorical and continuous groups, with observations of every type."""
 
-    header = "data/mixed_groups.h"
+    header = "../data/mixed_groups.h"
 
     def declare(self):
         seen = {"spot": tw.Field(2), ("extra", "turn"): tw.Field((), int), "odd": tw.Field(1, bool)}

@@ -3,7 +3,7 @@ import torch
 
 import torchrl_warp as tw
 from torchrl_warp.runtime import ops
-from torchrl_warp.runtime.engine import Source
+from torchrl_warp.runtime.engine import ActionSource
 
 ENVS = [("Pendulum", {}), ("TagGridWorld", {"num_taggers": 4})]
 
@@ -22,7 +22,7 @@ def op_arguments(engine):
     mask = torch.arange(5, device=engine.device) % 2 == 0
     stepping = (*head, None, engine.fault)
     batch = (zeros(layout.root, 3), zeros(layout.next, 3), 0, 3, 3)
-    rollout = (*stepping, int(Source.UNIFORM), [], None, *batch)
+    rollout = (*stepping, int(ActionSource.UNIFORM), [], None, *batch)
     return {
         "observe": (*head, engine.fault),
         "sample": (*head, engine.fault),

@@ -36,15 +36,15 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         self._places: dict[str, tuple[str, int]] = {}
         self._observations: dict[str, Observations] = {}
         self.observation_spaces, self.action_spaces = {}, {}
-        for team, agents in env.group_map.items():
-            group = declaration.groups[team]
-            fields = observation_fields(group.observation, group.action)
+        for group, agents in env.group_map.items():
+            declared = declaration.groups[group]
+            fields = observation_fields(declared.observation, declared.action)
             fields.pop(("alive",), None)
-            self._observations[team] = Observations(fields, (team,), group.action)
+            self._observations[group] = Observations(fields, (group,), declared.action)
             for index, agent in enumerate(agents):
-                self._places[agent] = team, index
-                self.observation_spaces[agent] = self._observations[team].space()
-                self.action_spaces[agent] = action_space(group.action)
+                self._places[agent] = group, index
+                self.observation_spaces[agent] = self._observations[group].space()
+                self.action_spaces[agent] = action_space(declared.action)
         self.possible_agents = list(self._places)
         self.agents: list[str] = []
         self._whole_game = Observations(observation_fields(declaration.observation, None))
@@ -110,42 +110,42 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         for agent in self.agents:
             if actions.get(agent) is None:
                 raise ValueError(f"the action of {agent} is missing")
-            team, index = self._places[agent]
+            group, index = self._places[agent]
             action = checks.tensor(f"the action of {agent}", actions[agent])
-            shape = joined[team].shape[2:]
+            shape = joined[group].shape[2:]
             if action.squeeze().shape != np.empty(shape).squeeze().shape:
                 got = tuple(action.shape)
                 raise ValueError(f"the action of {agent} must have shape {shape}, got {got}")
-            joined[team][0, index] = action.reshape(shape).double().numpy(force=True)
-        for team, values in joined.items():
-            self._check_values(team, values[0])
+            joined[group][0, index] = action.reshape(shape).double().numpy(force=True)
+        for group, values in joined.items():
+            self._check_values(group, values[0])
         return list(joined.values())
 
-    def _check_values(self, team: str, values: np.ndarray) -> None:
+    def _check_values(self, group: str, values: np.ndarray) -> None:
         """The kernel checks them too, but can name only the group."""
-        action = self.torchrl_env.engine.layout.declaration.groups[team].action
+        action = self.torchrl_env.engine.layout.declaration.groups[group].action
         if isinstance(action, Discrete):
             fits = (values >= 0) & (values < action.sizes) & (values == values.round())
         else:
             fits = ~np.isnan(values)
         if not fits.all():
             index = np.argwhere(~fits)[0, 0]
-            agent = self.torchrl_env.group_map[team][index]
+            agent = self.torchrl_env.group_map[group][index]
             raise ValueError(
                 f"the action of {agent} must be in {self.action_spaces[agent]}, got {values[index]}"
             )
 
     def _observe(self, agent: str) -> Any:
-        team, index = self._places[agent]
-        return self._observations[team].read(self._seen, 0, index)
+        group, index = self._places[agent]
+        return self._observations[group].read(self._seen, 0, index)
 
     def _own(self, agent: str, name: str) -> Any:
-        team, index = self._places[agent]
-        return self._seen[team, name][0, index].item()
+        group, index = self._places[agent]
+        return self._seen[group, name][0, index].item()
 
     def _is_alive(self, agent: str) -> bool:
-        team, _ = self._places[agent]
-        return (team, "alive") not in self._seen or bool(self._own(agent, "alive"))
+        group, _ = self._places[agent]
+        return (group, "alive") not in self._seen or bool(self._own(agent, "alive"))
 
     def _infos(self) -> ByAgent:
         return {agent: {} for agent in self.agents}

@@ -13,7 +13,7 @@ from torchrl_warp.compat.tree import Tree, flatten
 from torchrl_warp.core.declaration import Key
 from torchrl_warp.kernels.layout import Layout, Leaf
 from torchrl_warp.runtime import memory
-from torchrl_warp.runtime.engine import Source, Tensors
+from torchrl_warp.runtime.engine import ActionSource, Tensors
 
 if TYPE_CHECKING:
     from torchrl_warp.env.base import Env
@@ -23,17 +23,22 @@ _WORK_PER_CALL = 2**28
 
 
 @dataclass(frozen=True)
-class Plan:
+class KernelActions:
     """How a kernel comes by its actions without Python. `inputs` are actions or weights."""
 
-    source: Source
+    source: ActionSource
     inputs: Tensors = ()
     kernel: int | None = None  # an actor's kernel, with its layout
     layout: Layout | None = None
 
 
 def run_plan(
-    env: "Env", plan: Plan, steps: range, resets: int, root: Tensors = (), next: Tensors = ()
+    env: "Env",
+    plan: KernelActions,
+    steps: range,
+    resets: int,
+    root: Tensors = (),
+    next: Tensors = (),
 ) -> Tensors:
     """Runs `steps` in calls short enough to interrupt, and returns the view after them."""
     engine = env.engine
@@ -99,12 +104,14 @@ class Batch:
     def allocate_leaves(self, leaves: Sequence[Leaf], prefix: Key = ()) -> list[torch.Tensor]:
         return [self.allocate((*prefix, *leaf.key), leaf.shape, leaf.dtype) for leaf in leaves]
 
-    def fill(self, plan: Plan, start: TensorDictBase, resets: int) -> TensorDictBase:
+    def fill(self, plan: KernelActions, start: TensorDictBase, resets: int) -> TensorDictBase:
         """Runs every step in the kernel, and returns the TensorDict that follows them."""
         layout = plan.layout or self._layout
-        if plan.source is Source.GIVEN:
+        if plan.source is ActionSource.GIVEN:
             self.values.update(zip((leaf.key for leaf in layout.actions), plan.inputs, strict=True))
-        root = self.allocate_leaves(layout.view if plan.source is Source.GIVEN else layout.root)
+        root = self.allocate_leaves(
+            layout.view if plan.source is ActionSource.GIVEN else layout.root
+        )
         view = run_plan(self.env, plan, range(self.steps), resets, root, self._next)
         following = self.env.view_tree.build_over(view, start)
         # Whatever else the start holds is carried through unchanged.

@@ -7,24 +7,30 @@ from typing import TYPE_CHECKING, Any
 import torch
 from tensordict import TensorDictBase
 
-from torchrl_warp.batches.batch import Plan
+from torchrl_warp.batches.batch import KernelActions
 from torchrl_warp.compat.internals import Policy
 from torchrl_warp.compat.tree import find
 from torchrl_warp.runtime import inputs
-from torchrl_warp.runtime.engine import Source
+from torchrl_warp.runtime.engine import ActionSource
 
 if TYPE_CHECKING:
     from torchrl_warp.env.base import Env
 
 
-def read(env: "Env", actions: Iterable[Any], limit: int) -> tuple[int, Policy, Plan | None]:
+def read(
+    env: "Env", actions: Iterable[Any], limit: int
+) -> tuple[int, Policy, KernelActions | None]:
     """The number of steps, a policy that plays them, and how a kernel can do so instead."""
     if not hasattr(actions, "__len__"):  # an iterator may be endless, or look at the environment
         return limit, _replay(env, actions), None
     if isinstance(actions, TensorDictBase) and actions.names[1:] == ["time"]:
         actions = actions.transpose(0, 1)  # a recorded batch, whose items would be its rows
     stacked = _stack_actions(env, actions, limit)
-    return stacked[0].shape[1], _replay(env, _by_step(env, stacked)), Plan(Source.GIVEN, stacked)
+    return (
+        stacked[0].shape[1],
+        _replay(env, _by_step(env, stacked)),
+        KernelActions(ActionSource.GIVEN, stacked),
+    )
 
 
 def _group_actions(env: "Env", item: Any) -> Sequence[Any]:

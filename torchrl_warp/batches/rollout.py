@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from tensordict import TensorDictBase
 
 from torchrl_warp.batches import given_actions
-from torchrl_warp.batches.batch import Batch, Plan, run_plan
+from torchrl_warp.batches.batch import Batch, KernelActions, run_plan
 from torchrl_warp.compat.internals import Policy, as_policy
 from torchrl_warp.core import checks
-from torchrl_warp.runtime.engine import Source
+from torchrl_warp.runtime.engine import ActionSource
 
 if TYPE_CHECKING:
     from torchrl_warp.env.base import Env
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 _STOCK_ONLY = ("auto_cast_to_device", "break_when_all_done")
 
 
-def plan_for(env: "Env", policy: Any) -> Plan | None:
+def plan_for(env: "Env", policy: Any) -> KernelActions | None:
     """How the kernel can stand in for `policy`, if it can."""
     if policy is None:
-        return Plan(Source.UNIFORM)
+        return KernelActions(ActionSource.UNIFORM)
     return policy.plan(env) if hasattr(type(policy), "runs_in_kernel") else None
 
 
@@ -66,7 +66,7 @@ def _fast_rollout(
     env: "Env",
     steps: int,
     policy: Any,
-    plan: Plan | None,
+    plan: KernelActions | None,
     stops_early: bool,
     *,
     auto_reset: bool = True,
@@ -92,8 +92,10 @@ def _fast_rollout(
     if batch is None:
         assert plan is not None
         batch = Batch(env, _steps_until_done(env, plan, steps))
-        if plan.source is Source.GIVEN:
-            plan = Plan(plan.source, [each[:, : batch.steps].contiguous() for each in plan.inputs])
+        if plan.source is ActionSource.GIVEN:
+            plan = KernelActions(
+                plan.source, [each[:, : batch.steps].contiguous() for each in plan.inputs]
+            )
     # As in TorchRL, rows that finish on the last step are left finished.
     resets = 0 if stops_early else batch.steps - 1
     if plan is None:
@@ -109,7 +111,7 @@ def _fast_rollout(
     return result if storing_device is None else result.to(storing_device)
 
 
-def _steps_until_done(env: "Env", plan: Plan, limit: int) -> int:
+def _steps_until_done(env: "Env", plan: KernelActions, limit: int) -> int:
     """Finds when the first row will finish, by a trial that writes no batch and is undone."""
     store = env.engine.store
     saved, clock = store.words.clone(), store.read(("clock",))
@@ -117,7 +119,9 @@ def _steps_until_done(env: "Env", plan: Plan, limit: int) -> int:
     try:
         while taken < limit:
             steps = range(taken, min(2 * taken + 16, taken + 4096, limit))
-            run_plan(env, plan, steps if plan.source is Source.GIVEN else range(len(steps)), 0)
+            run_plan(
+                env, plan, steps if plan.source is ActionSource.GIVEN else range(len(steps)), 0
+            )
             done = store.read(("terminated",)) | store.read(("truncated",))
             if done.any():
                 return max(int((store.read(("clock",)) - clock)[done].min()), 1)

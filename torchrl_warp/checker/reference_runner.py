@@ -65,7 +65,7 @@ class ReferenceRunner:
         results = self._call("observe", states, rows, inputs, self._observed)
         observations = {}
         for leaf in self._layout.observations:
-            in_group = leaf.key[:1] in self._layout.teams
+            in_group = leaf.key[:1] in self._layout.groups_by_prefix
             values = results["_".join(leaf.key[in_group:]),]
             own = self._part(values, leaf) if in_group else values
             observations[leaf.key] = torch.from_numpy(own).reshape(len(rows), *leaf.shape)
@@ -87,7 +87,7 @@ class ReferenceRunner:
     def _joined(self, actions: TensorDictBase) -> np.ndarray:
         layout = self._layout
         joined = _zeros(layout.slots["action",].field, len(actions))
-        for leaf, group in zip(layout.actions, layout.teams.values(), strict=True):
+        for leaf, group in zip(layout.actions, layout.groups_by_prefix.values(), strict=True):
             values, space = actions[leaf.key].numpy(), group.action
             if isinstance(space, Continuous) and space.clip:
                 values = values.clip(space.low, space.high)

@@ -84,7 +84,7 @@ class Explorer:
         chance = torch.rand(env.num_envs, generator=self._generator, device="cpu")
         holds = (self._may_hold & (chance < _HOLD_CHANCE)).to(env.device)
         actions = list(env.engine.sample())
-        for index, group in enumerate(env.engine.layout.teams.values()):
+        for index, group in enumerate(env.engine.layout.groups_by_prefix.values()):
             space, action = group.action, actions[index]
             if isinstance(space, Continuous):
                 middle = action.new_tensor([space.low, space.high]).mean(0)

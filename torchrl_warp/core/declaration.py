@@ -186,7 +186,7 @@ class Declaration:
         if (self.action is None) != bool(self.groups):
             raise ValueError("declare either an action (one agent) or groups, and not both")
         checks.integer("the number of groups", len(self.groups), 0, 16)
-        for prefix, group in self.teams.items():
+        for prefix, group in self.groups_by_prefix.items():
             who = f"group {prefix[0]!r}" if prefix else "the agent"
             checks.integer(f"the count of {who}", group.count, 1)
             if not isinstance(group.action, Action):
@@ -198,7 +198,7 @@ class Declaration:
                 raise TypeError(f"constant {name} must be a flag or a finite number: {value!r}")
 
     @property
-    def teams(self) -> dict[Key, Group]:
+    def groups_by_prefix(self) -> dict[Key, Group]:
         """The groups by key prefix. A single agent is a group of one, with no prefix."""
         if self.action is not None:
             return {(): Group(1, self.observation or {}, self.action)}

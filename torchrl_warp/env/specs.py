@@ -42,8 +42,10 @@ def _composite(
 ) -> Composite:
     composite = Composite(shape=(rows,), device=device)
     for key, spec in specs:
-        if key[:1] in layout.teams and key[0] not in composite:
-            composite[key[0]] = Composite(shape=(rows, layout.teams[key[:1]].count), device=device)
+        if key[:1] in layout.groups_by_prefix and key[0] not in composite:
+            composite[key[0]] = Composite(
+                shape=(rows, layout.groups_by_prefix[key[:1]].count), device=device
+            )
         composite[key] = spec
     return composite
 
@@ -54,6 +56,6 @@ def values(layout: Layout, leaves: Iterable[Leaf], rows: int, device: torch.devi
 
 
 def actions(layout: Layout, rows: int, device: torch.device) -> Composite:
-    pairs = zip(layout.actions, layout.teams.values(), strict=True)
+    pairs = zip(layout.actions, layout.groups_by_prefix.values(), strict=True)
     specs = ((leaf.key, _action_spec(leaf, group.action, rows, device)) for leaf, group in pairs)
     return _composite(layout, specs, rows, device)

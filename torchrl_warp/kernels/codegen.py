@@ -59,7 +59,7 @@ def literal(value: object) -> str:
     return "{" + ", ".join(map(literal, value)) + "}"
 
 
-def flatten(sources: Iterable[Source]) -> str:
+def inline_includes(sources: Iterable[Source]) -> str:
     """Joins sources with their quoted includes written out, so the text alone decides the build."""
     seen: set[Path] = set()
 
@@ -141,7 +141,7 @@ def _constants(values: Mapping[str, object]) -> list[str]:
 def _declaration(layout: Layout, weight_sizes: Sequence[int]) -> str:
     heads: list[object] = []
     groups, messages = [], []
-    for (prefix, group), leaf in zip(layout.teams.items(), layout.actions, strict=True):
+    for (prefix, group), leaf in zip(layout.groups_by_prefix.items(), layout.actions, strict=True):
         own = _heads(group.action)
         masked = isinstance(group.action, Discrete) and group.action.masked
         mask = layout.find((*prefix, "action_mask")) if masked else -1
@@ -200,4 +200,6 @@ def kernel_source(layout: Layout, rules: Source, backend: str, actor: ActorCode)
         'extern "C" __attribute__((visibility("default"))) const tw::Kernel* tw_kernel() {\n'
         "  return &tw::kKernel<tw::Actor>;\n}"
     )
-    return flatten([Source(head, CSRC / "<declaration>"), rules, Source(tail, CSRC / "<entry>")])
+    return inline_includes(
+        [Source(head, CSRC / "<declaration>"), rules, Source(tail, CSRC / "<entry>")]
+    )

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from torchrl_warp.kernels.codegen import Source, flatten
+from torchrl_warp.kernels.codegen import Source, inline_includes
 from torchrl_warp.kernels.toolchain import BuildError
 
 _NOT_CODE = re.compile(r"//[^\n]*|/\*.*?\*/|^#line[^\n]*", re.DOTALL | re.MULTILINE)
@@ -20,7 +20,7 @@ def explaining(rules: Source) -> Iterator[None]:
     try:
         yield
     except BuildError as error:
-        code = _NOT_CODE.sub("", flatten([rules]))
+        code = _NOT_CODE.sub("", inline_includes([rules]))
         lacking = [f"`{name}`" for name, pattern in _NEEDED.items() if not re.search(pattern, code)]
         if rules.link or not lacking:
             raise

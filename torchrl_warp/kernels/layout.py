@@ -84,10 +84,10 @@ class Layout:
         self.declaration = declaration
         self.params = tuple(params)
         self.episode_stats = episode_stats
-        self.teams = declaration.teams
+        self.groups_by_prefix = declaration.groups_by_prefix
         self.first_agent: dict[Key, int] = {}
         self.agents = 0
-        for prefix, group in self.teams.items():
+        for prefix, group in self.groups_by_prefix.items():
             self.first_agent[prefix] = self.agents
             self.agents += group.count
         self.slots: dict[Key, Slot] = {}
@@ -158,7 +158,7 @@ class Layout:
         return self._add((name,), self._per_agent(Field(shape, dtype)))
 
     def _group_leaf(self, prefix: Key, key: Key, field: Field, slot: Slot) -> Leaf:
-        count, stride = self.teams[prefix].count, slot.field.size // self.agents
+        count, stride = self.groups_by_prefix[prefix].count, slot.field.size // self.agents
         shape = (count, *field.shape) if prefix else field.shape
         word = slot.word + self.first_agent[prefix] * stride
         return Leaf((*prefix, *key), field, shape, word, count, stride)
@@ -167,8 +167,8 @@ class Layout:
         return Leaf((key,), Field(1, dtype), (1,), self.slots[name,].word, 1, 1)
 
     def _add_actions(self) -> list[Leaf]:
-        fields = {prefix: group.action.field for prefix, group in self.teams.items()}
-        real = [isinstance(group.action, Continuous) for group in self.teams.values()]
+        fields = {prefix: group.action.field for prefix, group in self.groups_by_prefix.items()}
+        real = [isinstance(group.action, Continuous) for group in self.groups_by_prefix.values()]
         action = self._add_shared("action", fields.values(), float if any(real) else int)
         # Beside continuous groups, rules read discrete actions as floats, but batches hold ints.
         mixed = any(real) and not all(real)
@@ -193,7 +193,9 @@ class Layout:
         return leaves
 
     def _add_observations(self) -> list[Leaf]:
-        own = {p: observation_fields(g.observation, g.action) for p, g in self.teams.items()}
+        own = {
+            p: observation_fields(g.observation, g.action) for p, g in self.groups_by_prefix.items()
+        }
         has_groups = bool(self.declaration.groups)
         shared = observation_fields(self.declaration.observation, None) if has_groups else {}
         for first, *_ in (key for fields in (*own.values(), shared) for key in fields):
@@ -206,7 +208,9 @@ class Layout:
         return leaves
 
     def _reward_leaves(self, name: str) -> list[Leaf]:
-        return [self._group_leaf(p, (name,), Field(1), self.slots[name,]) for p in self.teams]
+        return [
+            self._group_leaf(p, (name,), Field(1), self.slots[name,]) for p in self.groups_by_prefix
+        ]
 
     def _stat_leaves(self) -> list[Leaf]:
         return [
@@ -222,7 +226,7 @@ class Layout:
     @functools.cached_property
     def group_dims(self) -> dict[Key, tuple[int, ...]]:
         """The batch dimensions that nested TensorDicts add to their root's."""
-        dims = {prefix: (group.count,) for prefix, group in self.teams.items() if prefix}
+        dims = {prefix: (group.count,) for prefix, group in self.groups_by_prefix.items() if prefix}
         return {**dims, **{("next", *prefix): count for prefix, count in dims.items()}}
 
     @functools.cached_property

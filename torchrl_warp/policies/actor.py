@@ -13,7 +13,7 @@ from torch import nn
 from torchrl.data import Composite
 from torchrl.envs import EnvBase, ExplorationType, exploration_type
 
-from torchrl_warp.batches.batch import Plan
+from torchrl_warp.batches.batch import KernelActions
 from torchrl_warp.batches.graphs import has_global_hooks, is_hooked
 from torchrl_warp.core import checks
 from torchrl_warp.core.declaration import Discrete, Key
@@ -24,7 +24,7 @@ from torchrl_warp.policies import interface as actor_interface
 from torchrl_warp.policies import kernel as actor_kernel
 from torchrl_warp.policies.interface import Interface
 from torchrl_warp.policies.kernel import ACTIVATIONS, Architecture
-from torchrl_warp.runtime.engine import Source
+from torchrl_warp.runtime.engine import ActionSource
 
 
 class Network(nn.Module):
@@ -162,15 +162,15 @@ class MLPActor(Sequential):
         traits += [getattr(weight, "shape", None) for weight in weights]
         return traits, weights
 
-    def _source(self) -> Source | None:
+    def _source(self) -> ActionSource | None:
         kind = exploration_type()
         if kind in (None, ExplorationType.RANDOM):
-            return Source.SAMPLED_ACTOR
+            return ActionSource.SAMPLED_ACTOR
         discrete = all(isinstance(each.action, Discrete) for each in self.architecture.interfaces)
         greedy = kind is ExplorationType.DETERMINISTIC or (
             discrete and kind is ExplorationType.MODE
         )
-        return Source.GREEDY_ACTOR if greedy else None
+        return ActionSource.GREEDY_ACTOR if greedy else None
 
     def _reason(self, env: Env, traits: list[Any], weights: list[torch.Tensor]) -> str | None:
         device = env.device
@@ -197,12 +197,12 @@ class MLPActor(Sequential):
             return "the environment is transformed, or overrides how it steps"
         return self._reason(env, *self._inspect())
 
-    def plan(self, env: Env) -> Plan | None:
+    def plan(self, env: Env) -> KernelActions | None:
         traits, weights = self._inspect()
         if self._reason(env, traits, weights) is not None or (source := self._source()) is None:
             return None
         kernel, layout = actor_kernel.load(self.architecture, env.engine)
-        return Plan(source, [weight.detach() for weight in weights], kernel, layout)
+        return KernelActions(source, [weight.detach() for weight in weights], kernel, layout)
 
     def attach_gradients(self, batch: TensorDictBase) -> None:
         """Makes what the kernel recorded differentiable, as if `forward` had written it."""

@@ -13,7 +13,7 @@ MASKED_LOGIT = -1e9  # finite, so that a probability of 0 times it is 0
 LOG_SCALE_RANGE = (-5.0, 2.0)
 
 
-class MultiCategorical(Distribution):
+class IndependentCategoricals(Distribution):
     """Independent choices, whose logits lie end to end in the last dimension."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
@@ -64,7 +64,7 @@ def distribution(action: Action) -> tuple[type[Distribution], dict[str, Any]]:
         return TanhNormal, {"low": bounds[0], "high": bounds[1]}
     if len(action.sizes) == 1:
         return Categorical, {"validate_args": False}
-    return MultiCategorical, {"sizes": action.sizes}
+    return IndependentCategoricals, {"sizes": action.sizes}
 
 
 def arguments(action: Action, outputs: torch.Tensor, mask: torch.Tensor | None) -> Any:

@@ -29,7 +29,7 @@ class Interface:
 def of_layout(layout: Layout) -> tuple[Interface, ...]:
     return tuple(
         Interface(prefix, tuple(observation_fields(group.observation, None).items()), group.action)
-        for prefix, group in layout.teams.items()
+        for prefix, group in layout.groups_by_prefix.items()
     )
 
 

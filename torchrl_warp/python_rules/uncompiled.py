@@ -91,7 +91,7 @@ class Uncompiled:
         rules, layout = self._rules, self._layout
         field = layout.slots["action",].field
         given = field.checked("action", action).cpu().numpy().copy()
-        for prefix, group in layout.teams.items():
+        for prefix, group in layout.groups_by_prefix.items():
             if isinstance(space := group.action, Continuous) and space.clip:
                 own = given.reshape(layout.agents, -1)[layout.first_agent[prefix] :]
                 own = own[: group.count, : len(space.low)]

@@ -20,8 +20,8 @@ Tensors = Sequence[torch.Tensor]
 _retired_faults: list[torch.Tensor] = []
 
 
-class Source(enum.IntEnum):
-    """Where a rollout's actions come from. Mirrors `Source` in csrc/engine/call.h."""
+class ActionSource(enum.IntEnum):
+    """Where a rollout's actions come from. Mirrors `ActionSource` in csrc/engine/call.h."""
 
     GIVEN = 0
     UNIFORM = 1
@@ -112,7 +112,7 @@ class Engine:
 
     def rollout(
         self,
-        source: Source,
+        source: ActionSource,
         inputs: Tensors,
         steps: range,
         resets: int,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from torchrl_warp.kernels import cache, toolchain
-from torchrl_warp.kernels.codegen import CSRC, Source, flatten
+from torchrl_warp.kernels.codegen import CSRC, Source, inline_includes
 from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.runtime import tracing
 
@@ -20,7 +20,7 @@ _layouts: dict[int, Layout] = {}
 
 
 def ops_source() -> str:
-    return flatten([Source.read(CSRC / "ops/library.cpp")])
+    return inline_includes([Source.read(CSRC / "ops/library.cpp")])
 
 
 @functools.cache

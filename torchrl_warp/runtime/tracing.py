@@ -11,7 +11,7 @@ import torch
 
 from torchrl_warp.kernels.layout import Layout, Leaf
 
-_GIVEN = 0  # `Source.GIVEN`
+_GIVEN = 0  # `ActionSource.GIVEN`
 
 
 def register(layouts: Mapping[int, Layout]) -> None:
