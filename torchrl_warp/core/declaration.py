@@ -4,15 +4,12 @@ import keyword
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from torchrl_warp.core import checks
-
-if TYPE_CHECKING:
-    from torchrl_warp.env.base import Env
 
 Key = tuple[str, ...]
 
@@ -226,10 +223,10 @@ class Parameter:
         check_name(name)
         self.name = name
 
-    def __get__(self, env: "Env | None", owner: type) -> Any:
-        return self if env is None else env.engine.store.read(("params", self.name))
+    def __get__(self, env: Any, owner: type) -> Any:
+        return self if env is None else env.get_param(self.name)
 
-    def __set__(self, env: "Env", value: Any) -> None:
+    def __set__(self, env: Any, value: Any) -> None:
         env.set_params(**{self.name: value})
 
     def checked(self, value: Any, rows: int) -> torch.Tensor:

@@ -209,6 +209,10 @@ class Env(EnvHooks):
         values = {name: getattr(self, name) for name in self.engine.layout.params}
         return TensorDict(values, self.batch_size, self.device)
 
+    def get_param(self, name: str) -> torch.Tensor:
+        """A copy of one parameter, of shape `[num_envs]`."""
+        return self.engine.store.read(("params", name))
+
     def set_params(self, params: Mapping[str, Any] | None = None, /, **values: Any) -> None:
         """Sets parameters, each to one value or one per row. If any is bad, none changes."""
         self._write(self.checked_params({**(params if params is not None else {}), **values}))
