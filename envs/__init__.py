@@ -1,5 +1,6 @@
-"""The built-in environments."""
+"""The built-in environments. Each folder uses only public names, and so serves as a template."""
 
+import torchrl_warp as tw
 from torchrl_warp.envs.acrobot import Acrobot
 from torchrl_warp.envs.cartpole import CartPole
 from torchrl_warp.envs.mountain_car import MountainCar, MountainCarContinuous
@@ -16,3 +17,6 @@ __all__ = [
     "TagContinuous",
     "TagGridWorld",
 ]
+
+for _name in __all__:
+    tw.register(_name, globals()[_name])

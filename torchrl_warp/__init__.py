@@ -4,9 +4,10 @@ from torchrl_warp.adapters import make_gymnasium, make_pettingzoo
 from torchrl_warp.animation import animate
 from torchrl_warp.checker import ConsistencyError, check_consistency
 from torchrl_warp.collect.collector import Collector
-from torchrl_warp.core import math
+from torchrl_warp.core import checks, math
 from torchrl_warp.core.declaration import Continuous, Declaration, Discrete, Field, Group, Parameter
 from torchrl_warp.core.reference import Reference
+from torchrl_warp.drawing import colours
 from torchrl_warp.drawing.canvas import Canvas, Scene
 from torchrl_warp.env import patches  # noqa: F401 (importing the patches installs them)
 from torchrl_warp.env.base import Env
@@ -18,6 +19,9 @@ from torchrl_warp.postprocs.split import split_trajectories
 from torchrl_warp.python_rules.env import PythonEnv
 from torchrl_warp.python_rules.rules import Rules
 from torchrl_warp.registry import make, register, registered
+
+# isort: split
+from torchrl_warp import envs  # last, as they are written with the names above
 
 __all__ = [
     "BuildError",
@@ -39,6 +43,9 @@ __all__ = [
     "Scene",
     "animate",
     "check_consistency",
+    "checks",
+    "colours",
+    "envs",
     "expand_flags",
     "make",
     "make_gymnasium",

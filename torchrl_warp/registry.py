@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from torchrl_warp import envs
 from torchrl_warp.env.base import Env
 
-_classes: dict[str, type[Env]] = {name: getattr(envs, name) for name in envs.__all__}
+_classes: dict[str, type[Env]] = {}
 
 
 def register(name: str, env_class: type[Env]) -> None:
@@ -14,7 +13,8 @@ def register(name: str, env_class: type[Env]) -> None:
         raise TypeError(f"name must be a string, got {name!r}")
     if not (isinstance(env_class, type) and issubclass(env_class, Env)):
         raise TypeError(f"env_class must be a subclass of torchrl_warp.Env, got {env_class!r}")
-    if name in envs.__all__ and env_class is not _classes[name]:
+    earlier = _classes.get(name, env_class)
+    if earlier is not env_class and earlier.__module__.startswith("torchrl_warp.envs."):
         raise ValueError(f"{name!r} is a built-in environment; choose another name")
     _classes[name] = env_class
 

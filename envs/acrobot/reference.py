@@ -2,10 +2,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from torchrl_warp.core.reference import Reference
+import torchrl_warp as tw
 
 
-class AcrobotReference(Reference):
+class AcrobotReference(tw.Reference):
     scenarios: ClassVar = {
         "light links": {
             "LINK_MASS_1": 0.1,

@@ -1,9 +1,9 @@
 import numpy as np
 
-from torchrl_warp.core.reference import Reference
+import torchrl_warp as tw
 
 
-class CartPoleReference(Reference):
+class CartPoleReference(tw.Reference):
     def reset(self) -> None:
         s, random = self.state, self.random()
         s.x, s.x_dot, s.theta, s.theta_dot = (random.uniform(-0.05, 0.05) for _ in range(4))

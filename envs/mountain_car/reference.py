@@ -2,10 +2,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from torchrl_warp.core.reference import Reference
+import torchrl_warp as tw
 
 
-class ValleyReference(Reference):
+class ValleyReference(tw.Reference):
     def reset(self) -> None:
         self.state.position = self.random().uniform(-0.6, -0.4)
         self.state.velocity = 0

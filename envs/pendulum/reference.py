@@ -1,13 +1,13 @@
 import numpy as np
 
-from torchrl_warp.core.reference import Reference
+import torchrl_warp as tw
 
 
 def wrapped(angle: float) -> float:
     return (angle + np.pi) % (2 * np.pi) - np.pi
 
 
-class PendulumReference(Reference):
+class PendulumReference(tw.Reference):
     def reset(self) -> None:
         random = self.random()
         self.state.theta = random.uniform(-np.pi, np.pi)

@@ -1,13 +1,14 @@
 import numpy as np
 
-from torchrl_warp.drawing.canvas import BLUE, MUTED, RED, Canvas, Scene
+import torchrl_warp as tw
+from torchrl_warp import colours
 from torchrl_warp.envs.arena import draw_arena, draw_tags, stamp
 
 DART = np.array([1.3, -0.9 + 0.9j, -0.4, -0.9 - 0.9j])  # pointing along x
 DIM_RED, DIM_BLUE = "#6b3639", "#265679"
 
 
-def draw(canvas: Canvas, scene: Scene) -> None:
+def draw(canvas: tw.Canvas, scene: tw.Scene) -> None:
     s, side = scene.state, float(scene.params.grid_length)
     is_tagger = np.arange(len(s.x)) < scene.config.num_taggers
     taggers, runners = s.active & is_tagger, (s.active | s.tagged) & ~is_tagger
@@ -20,7 +21,7 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     headings = np.exp(1j * s.heading.astype(float))[:, None]
     trail_ends = places - headings.view(float) * np.minimum(s.speed, 5 * radius)[:, None]
 
-    canvas.circles(places[~s.active & ~s.tagged], 0.4 * radius, MUTED)
+    canvas.circles(places[~s.active & ~s.tagged], 0.4 * radius, colours.MUTED)
     if radius > 2 * canvas.pixel:  # in a crowd, trails would only be clutter
         for i in np.flatnonzero(taggers | runners):
             trail = [places[i], trail_ends[i].clip(0, side)]
@@ -29,7 +30,7 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     if reach > 1.5 * dart:
         canvas.circles(places[taggers], reach, DIM_RED, width=canvas.pixel)
 
-    canvas.circles(places[runners], radius, BLUE)
+    canvas.circles(places[runners], radius, colours.BLUE)
     draw_tags(canvas, places[s.tagged], 2.4 * dart)
-    stamp(canvas, DART * headings[taggers] * dart, places[taggers], RED)
-    canvas.circles(places[s.tagged], radius, BLUE)
+    stamp(canvas, DART * headings[taggers] * dart, places[taggers], colours.RED)
+    canvas.circles(places[s.tagged], radius, colours.BLUE)

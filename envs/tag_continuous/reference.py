@@ -2,7 +2,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from torchrl_warp.core.reference import Reference
+import torchrl_warp as tw
 
 F = np.float32
 FULL_TURN = F(2 * np.pi)
@@ -12,7 +12,7 @@ def action_table(low: float, high: float, levels: int) -> np.ndarray:
     return np.append(F(0), np.linspace(F(low), F(high), levels, dtype=F))
 
 
-class TagContinuousReference(Reference):
+class TagContinuousReference(tw.Reference):
     """In float32 throughout, since walls, speed caps and tags are thresholds."""
 
     scenarios: ClassVar = {"easy tags": {"tagging_distance": 0.25, "episode_length": 30}}

@@ -2,28 +2,26 @@ from typing import Any
 
 import numpy as np
 
-from torchrl_warp.core import checks
-from torchrl_warp.core.declaration import Declaration, Discrete, Field, Group, Parameter
-from torchrl_warp.env.base import Env
-from torchrl_warp.envs.tag_gridworld.drawing import draw
-from torchrl_warp.envs.tag_gridworld.reference import TagGridWorldReference
-from torchrl_warp.kernels.codegen import CSRC
+import torchrl_warp as tw
+
+from .drawing import draw
+from .reference import TagGridWorldReference
 
 MAX_GRID_LENGTH = 32_767  # squared distances fit 32 bits
 MAX_TAGGERS = 1_000_000
 
 
-class TagGridWorld(Env):
+class TagGridWorld(tw.Env):
     """WarpDrive's TagGridWorld: taggers chase one runner over a square grid."""
 
-    header = CSRC / "envs/tag_gridworld.h"
+    header = "tag_gridworld.h"
     reference = TagGridWorldReference
     drawing = staticmethod(draw)
 
-    wall_hit_penalty = Parameter(0.1)
-    tag_reward_for_tagger = Parameter(10.0)
-    tag_penalty_for_runner = Parameter(2.0)
-    step_cost_for_tagger = Parameter(0.01)
+    wall_hit_penalty = tw.Parameter(0.1)
+    tag_reward_for_tagger = tw.Parameter(10.0)
+    tag_penalty_for_runner = tw.Parameter(2.0)
+    step_cost_for_tagger = tw.Parameter(0.01)
 
     def declare(
         self,
@@ -32,22 +30,22 @@ class TagGridWorld(Env):
         starting_location_x: Any = None,
         starting_location_y: Any = None,
         use_full_observation: bool = True,
-    ) -> Declaration:
-        taggers = checks.integer("num_taggers", num_taggers, 1, MAX_TAGGERS)
-        edge = checks.integer("grid_length", grid_length, 1, MAX_GRID_LENGTH)
-        full = checks.flag("use_full_observation", use_full_observation)
+    ) -> tw.Declaration:
+        taggers = tw.checks.integer("num_taggers", num_taggers, 1, MAX_TAGGERS)
+        edge = tw.checks.integer("grid_length", grid_length, 1, MAX_GRID_LENGTH)
+        full = tw.checks.flag("use_full_observation", use_full_observation)
         if (starting_location_x is None) != (starting_location_y is None):
             raise ValueError("give both starting_location_x and starting_location_y, or neither")
         if starting_location_x is None:
             starting_location_x = starting_location_y = [edge // 2] * taggers + [0]
 
-        coordinates = Field(taggers + 1, int, 0, edge)
-        observation = Field(4 * (taggers + 1) + 1 if full else 6)
-        return Declaration(
+        coordinates = tw.Field(taggers + 1, int, 0, edge)
+        observation = tw.Field(4 * (taggers + 1) + 1 if full else 6)
+        return tw.Declaration(
             state={"x": coordinates, "y": coordinates},
             groups={
-                "taggers": Group(taggers, observation, Discrete(5)),
-                "runners": Group(1, observation, Discrete(5)),
+                "taggers": tw.Group(taggers, observation, tw.Discrete(5)),
+                "runners": tw.Group(1, observation, tw.Discrete(5)),
             },
             constants={"kFullObservation": full},
             tables={

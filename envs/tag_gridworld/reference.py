@@ -1,11 +1,11 @@
 import numpy as np
 
-from torchrl_warp.core.reference import Reference
+import torchrl_warp as tw
 
 MOVES = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
 
 
-class TagGridWorldReference(Reference):
+class TagGridWorldReference(tw.Reference):
     def reset(self) -> None:
         self.state.x = self.tables.start_x.copy()
         self.state.y = self.tables.start_y.copy()

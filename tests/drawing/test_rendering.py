@@ -11,7 +11,7 @@ from torchrl.record import CSVLogger, PixelRenderTransform, VideoRecorder
 
 import torchrl_warp as tw
 from torchrl_warp.__main__ import main
-from torchrl_warp.drawing.canvas import BLUE, RED, YELLOW
+from torchrl_warp.drawing.colours import BLUE, RED, YELLOW
 from torchrl_warp.envs import Pendulum
 
 SIZE = 48

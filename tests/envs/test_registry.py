@@ -1,3 +1,8 @@
+import importlib
+import inspect
+import shutil
+from pathlib import Path
+
 import pytest
 
 import torchrl_warp as tw
@@ -41,3 +46,14 @@ def test_an_instance_is_told_from_a_name():
         tw.check_consistency(envs.Pendulum())
     with pytest.raises(TypeError, match="subclass of"):
         tw.make(dict)
+
+
+@pytest.mark.parametrize("name", envs.__all__)
+def test_a_copy_of_a_built_in_folder_stands_on_its_own(name, tmp_path, monkeypatch):
+    built_in, package = getattr(envs, name), f"my_{name}"
+    shutil.copytree(Path(inspect.getfile(built_in)).parent, tmp_path / package)
+    monkeypatch.syspath_prepend(tmp_path)
+    env = getattr(importlib.import_module(package), name)(seed=0)
+    assert env.engine.rules.path.is_relative_to(tmp_path)
+    assert env.reference.__module__.startswith(package)
+    assert (env.rollout(3) == built_in(seed=0).rollout(3)).all()

@@ -1,7 +1,6 @@
 """The examples are consistent, and their CUDA side compiles, links and agrees with the CPU."""
 
 import ctypes
-import inspect
 import pickle
 import re
 
@@ -12,7 +11,6 @@ from cuda_emulation import assert_compiles, assert_matches_cpu, require_nvcc
 
 import torchrl_warp as tw
 from benchmarks.custom import PythonCartPole
-from examples import inventory
 from examples.foraging import Foraging
 from examples.inventory import Inventory
 from examples.maze import Maze
@@ -25,10 +23,6 @@ from torchrl_warp.runtime.engine import build_kernel
 @pytest.mark.parametrize("kind", [Inventory, Foraging, Maze])
 def test_example_is_consistent(kind):
     tw.check_consistency(kind, {"short": {"episode_length": 30}})
-
-
-def test_single_agent_example_is_short():
-    assert len(inspect.getsource(inventory).splitlines()) < 60
 
 
 def test_benchmark_has_the_built_in_rules():

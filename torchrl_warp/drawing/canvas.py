@@ -10,12 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
-Colour = str | tuple[int, int, int]
+from torchrl_warp.drawing.colours import BACKGROUND, MUTED, OUTLINE  # noqa: F401
 
-# The built-in pictures' colours. RED, BLUE and YELLOW stay apart for colour-blind viewers.
-BACKGROUND, SURFACE, OUTLINE = "#10151f", "#1b2333", "#344057"
-MUTED, WHITE = "#76839c", "#e6ebf5"
-RED, BLUE, YELLOW, GREEN = "#ff5d47", "#3cb9fc", "#ffe14d", "#4fd99b"
+Colour = str | tuple[int, int, int]
 
 _OVERSAMPLING = 3  # Pillow does not antialias shapes, so they are drawn large and scaled down
 

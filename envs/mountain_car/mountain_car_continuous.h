@@ -1,5 +1,5 @@
 // Gymnasium's MountainCarContinuous-v0: reach the goal on as little fuel as possible.
-#include "envs/valley.h"
+#include "valley.h"
 
 struct Rules : Valley {
   TW_FN void step() {
