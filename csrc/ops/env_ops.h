@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <optional>
+#include <tuple>
 
 #include "ops/tensors.h"
 
@@ -40,18 +41,18 @@ inline Threads torch_threads() {
   return {parallel_for, static_cast<int>(count)};
 }
 
-inline void raise_fault(const Kernel& kernel, volatile int64_t* fault) {
-  const int64_t code = *fault - fault_code(0, 0);
-  if (code < 0) return;
-  *fault = 0;
+// Whether the cause is a bad action, and the message. Python raises: which exception a C++ one
+// becomes there depends on torch's version.
+inline std::tuple<bool, std::string> describe_fault(int64_t number, int64_t word) {
+  const Kernel& kernel = find_kernel(number);
+  const int64_t code = word - fault_code(0, 0);
   const int cause = code % kMaxCauses;
   const std::string row = "in row " + std::to_string(code / kMaxCauses) + ": ";
   if (cause > kMaxGroups && kernel.failure_messages) {
-    throw std::runtime_error("the rules failed " + row +
-                             kernel.failure_messages[cause - kMaxGroups]);
+    return {false, "the rules failed " + row + kernel.failure_messages[cause - kMaxGroups]};
   }
-  require(cause < kernel.parts.action.size(), "the fault word is corrupt");
-  throw std::invalid_argument("bad action " + row + kernel.fault_messages[cause]);
+  require(code >= 0 && cause < kernel.parts.action.size(), "the fault word is corrupt");
+  return {true, "bad action " + row + kernel.fault_messages[cause]};
 }
 
 class Launch {
@@ -79,10 +80,8 @@ class Launch {
     if (mask) call.mask = data<bool>(*mask, ScalarType::Bool, call.rows, device_);
   }
 
-  // On CUDA this is where the bad action of an earlier call comes to light.
   void use_fault(const Tensor& fault) {
     call.fault = data<int64_t>(fault, ScalarType::Long, 1, -1);
-    raise_fault(kernel, call.fault);
   }
 
   void use_actions(const Tensors& actions) {
@@ -130,7 +129,6 @@ class Launch {
   Tensors run() {
     const char* error = kernel.cuda ? run_on_cuda() : kernel.launch(call, torch_threads());
     if (error) throw std::runtime_error(std::string("the kernel could not run: ") + error);
-    if (!kernel.cuda && call.fault) raise_fault(kernel, call.fault);
     return std::move(outputs_);
   }
 
@@ -228,11 +226,10 @@ inline void prepare_steps(Launch& launch, const Tensor& fault, int64_t source,
 
 // Returns the view after the steps.
 inline Tensors rollout(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
-                       Tensor fault, int64_t source, Tensors inputs, std::optional<Tensor> mask,
-                       Tensors root, Tensors next, int64_t first, int64_t steps, int64_t resets) {
+                       Tensor fault, int64_t source, Tensors inputs, Tensors root, Tensors next,
+                       int64_t first, int64_t steps, int64_t resets) {
   Launch launch(kernel, store, tables);
   launch.use_pool(pool);
-  launch.use_mask(mask);
   prepare_steps(launch, fault, source, inputs, root, next, first, steps, resets);
   launch.write_to_new(launch.call.last, launch.parts.view);
   return launch.run();
@@ -261,10 +258,6 @@ inline void rollout_into(int64_t kernel, Tensor store, Tensor tables, std::optio
   prepare_steps(launch, fault, source, inputs, root, next, first, steps, resets);
   launch.write_to(launch.call.last, launch.parts.view, view, 1);
   launch.run();
-}
-
-inline void check_fault(int64_t kernel, Tensor fault) {
-  raise_fault(find_kernel(kernel), data<int64_t>(fault, ScalarType::Long, 1, -1));
 }
 
 }  // namespace tw

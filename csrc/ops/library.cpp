@@ -16,8 +16,7 @@ STABLE_TORCH_LIBRARY(torchrl_warp, m) {
       "Tensor[] actions, Tensor? mask, bool auto_reset) -> Tensor[]");
   m.def(
       "rollout(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
-      "int source, Tensor[] inputs, Tensor? mask, Tensor(b!)[] root, Tensor(c!)[] next, int first, "
-      "int steps, "
+      "int source, Tensor[] inputs, Tensor(b!)[] root, Tensor(c!)[] next, int first, int steps, "
       "int resets) -> Tensor[]");
   m.def(
       "reset_into(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
@@ -27,7 +26,7 @@ STABLE_TORCH_LIBRARY(torchrl_warp, m) {
       "rollout_into(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, int "
       "source, Tensor[] inputs, Tensor? mask, Tensor(b!)[] root, Tensor(c!)[] next, int first, int "
       "steps, int resets, Tensor(d!)[] view) -> ()");
-  m.def("check_fault(int kernel, Tensor fault) -> ()");
+  m.def("describe_fault(int kernel, int word) -> (bool, str)");
   m.def("store_steps(Tensor[] values, Tensor(a!)[] batch, int first) -> ()");
   m.def(
       "number_trajectories(Tensor done, Tensor(a!) ids, Tensor(b!) current, "
@@ -40,7 +39,7 @@ STABLE_TORCH_LIBRARY_IMPL(torchrl_warp, CompositeExplicitAutograd, m) {
   m.impl("sample", TORCH_BOX(&tw::sample));
   m.impl("reset_into", TORCH_BOX(&tw::reset_into));
   m.impl("rollout_into", TORCH_BOX(&tw::rollout_into));
-  m.impl("check_fault", TORCH_BOX(&tw::check_fault));
+  m.impl("describe_fault", TORCH_BOX(&tw::describe_fault));
   m.impl("store_steps", TORCH_BOX(&tw::store_steps));
   m.impl("number_trajectories", TORCH_BOX(&tw::number_trajectories));
 }

@@ -16,9 +16,8 @@ using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using Tensors = std::vector<Tensor>;
 
-// Python sees a ValueError.
 inline void require(bool condition, const char* message) {
-  if (!condition) throw std::invalid_argument(message);
+  if (!condition) throw std::runtime_error(message);
 }
 
 inline ScalarType scalar_type(Type type) {

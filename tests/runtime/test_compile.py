@@ -20,17 +20,17 @@ def op_arguments(engine):
         return [engine.tables.new_zeros((5, *time, *x.shape), dtype=x.dtype) for x in leaves]
 
     mask = torch.arange(5, device=engine.device) % 2 == 0
-    stepping = (*head, None, engine.fault)
+    stepping = (*head, None, engine.fault.word)
     batch = (zeros(layout.root, 3), zeros(layout.next, 3), 0, 3, 3)
-    rollout = (*stepping, int(ActionSource.UNIFORM), [], None, *batch)
+    uniform = (*stepping, int(ActionSource.UNIFORM), [])
     return {
-        "observe": (*head, engine.fault),
-        "sample": (*head, engine.fault),
+        "observe": (*head, engine.fault.word),
+        "sample": (*head, engine.fault.word),
         "reset": (*stepping, mask),
         "reset_into": (*stepping, mask, zeros(layout.view)),
         "step": (*stepping, engine.sample(), mask, True),
-        "rollout": rollout,
-        "rollout_into": (*rollout, zeros(layout.view)),
+        "rollout": (*uniform, *batch),
+        "rollout_into": (*uniform, mask, *batch, zeros(layout.view)),
     }
 
 
@@ -72,8 +72,9 @@ def test_a_compiled_step_gives_the_eager_data(name, config, backend, device):
     assert (eager.get_state() == compiled.get_state()).all()
 
 
-def test_a_compiled_step_still_refuses_a_bad_action():
-    env = tw.make("Pendulum", 5, seed=0).compile(fullgraph=True, backend="aot_eager")
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_compiled_step_still_refuses_a_bad_action(backend):
+    env = tw.make("Pendulum", 5, seed=0).compile(fullgraph=True, backend=backend)
     start = env.reset().set("action", torch.full((5, 1), torch.nan))
     before = env.get_state()
     with pytest.raises(ValueError, match="row 0: 'action'"):

@@ -86,7 +86,7 @@ class Recorder:
         targets = [self._batch.values[key] for key in keys]
         try:
             ops.library().store_steps.default(self._waiting, targets, self._first)
-        except ValueError:  # a value changed its dtype, shape or device
+        except RuntimeError:  # a value changed its dtype, shape or device
             return False
         return True
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from torchrl_warp.core import checks
-from torchrl_warp.drawing.canvas import MUTED, OUTLINE, Canvas, Scene
+from torchrl_warp.drawing.canvas import Canvas, Scene
+from torchrl_warp.drawing.colours import MUTED, OUTLINE
 from torchrl_warp.runtime import memory
 
 if TYPE_CHECKING:

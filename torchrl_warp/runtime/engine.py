@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,10 @@ import torch
 from torchrl_warp.kernels import cache, codegen, toolchain
 from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.runtime import ops
+from torchrl_warp.runtime.faults import Fault
 from torchrl_warp.runtime.store import Store
 
 Tensors = Sequence[torch.Tensor]
-
-# Never freed, because a queued kernel may still write to one after its environment is gone.
-_retired_faults: list[torch.Tensor] = []
 
 
 class ActionSource(enum.IntEnum):
@@ -66,16 +63,32 @@ class Engine:
         self.layout, self.rules, self.rows, self.device = layout, rules, rows, device
         self.shape = torch.Size([rows])
         self.kernel = self.load_kernel(layout, codegen.ActorCode())
-        self.store = Store(layout, rows, device)
+        self._store = Store(layout, rows, device)
         self.tables = layout.table_words.to(device)
         self.pool: torch.Tensor | None = None
-        # Kernels report faults here. The GPU writes pinned memory, so reading needs no sync.
-        pinned = device.type == "cuda"
-        self.fault = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=pinned)
-        if pinned:
-            weakref.finalize(self, _retired_faults.append, self.fault)
+        self.fault = Fault(self.kernel, device)
+        self.driver: object = None
+        """Whoever has claimed the rows since they last moved: see `runtime.stepper`."""
+        self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
         self._ops = ops.library()
         self._step, self._rollout = self._ops.step.default, self._ops.rollout.default
+
+    @property
+    def store(self) -> Store:
+        """The rows, safe to use on the current stream."""
+        if self._stream is not None:
+            self.follow_stream()
+        return self._store
+
+    def follow_stream(self) -> None:
+        """Makes the current CUDA stream wait for the one that last worked on the rows."""
+        if self._stream is None or torch.compiler.is_compiling():
+            return
+        current = torch.cuda.current_stream(self.device)
+        # A capture runs nothing, and may not wait for work outside it.
+        if current != self._stream and not torch.cuda.is_current_stream_capturing():
+            current.wait_stream(self._stream)
+            self._stream = current
 
     def load_kernel(self, layout: Layout, actor: codegen.ActorCode) -> int:
         backend, recipe = self.device.type, toolchain.kernel_recipe(self.device)
@@ -93,22 +106,31 @@ class Engine:
         words, pool = (t if t is None else t.cpu().numpy() for t in (self.store.words, self.pool))
         return _restore, (self.layout, self.rules, self.rows, self.device, words, pool)
 
+    def _run(self, op: Any, kernel: int, *arguments: Any) -> Tensors:
+        """A fault is raised by the call that caused it or, on CUDA, before a later one runs."""
+        words, on_cpu = self.store.words, self._stream is None
+        if not on_cpu:
+            self.fault.raise_if_set(words)
+        outputs = op(kernel, words, self.tables, *arguments)
+        if on_cpu:
+            self.fault.raise_if_set(words)
+        return outputs
+
     def observe(self) -> Tensors:
-        return self._ops.observe.default(self.kernel, self.store.words, self.tables, self.fault)
+        return self._run(self._ops.observe.default, self.kernel, self.fault.word)
 
     def sample(self) -> Tensors:
-        return self._ops.sample.default(self.kernel, self.store.words, self.tables, self.fault)
+        return self._run(self._ops.sample.default, self.kernel, self.fault.word)
 
     def reset(self, mask: torch.Tensor | None = None) -> Tensors:
-        words = self.store.words
-        return self._ops.reset.default(self.kernel, words, self.tables, self.pool, self.fault, mask)
+        self.driver = None
+        return self._run(self._ops.reset.default, self.kernel, self.pool, self.fault.word, mask)
 
     def step(self, actions: Tensors, mask: torch.Tensor | None, auto_reset: bool) -> Tensors:
         """The "next" leaves, followed with `auto_reset` by the view after it."""
-        words = self.store.words
-        return self._step(
-            self.kernel, words, self.tables, self.pool, self.fault, actions, mask, auto_reset
-        )
+        self.driver = None
+        fault = self.fault.word
+        return self._run(self._step, self.kernel, self.pool, fault, actions, mask, auto_reset)
 
     def rollout(
         self,
@@ -125,15 +147,14 @@ class Engine:
 
         Finished rows restart after each step whose index in the batch is below `resets`.
         """
-        return self._rollout(
+        self.driver = None
+        return self._run(
+            self._rollout,
             self.kernel if kernel is None else kernel,
-            self.store.words,
-            self.tables,
             self.pool,
-            self.fault,
+            self.fault.word,
             source,
             inputs,
-            None,  # no mask
             root,
             next,
             steps.start,
@@ -143,9 +164,10 @@ class Engine:
 
     def check(self) -> None:
         """Waits for the device, and raises if it has met a bad action or failing rules."""
-        if self.device.type == "cuda":
-            torch.cuda.current_stream(self.device).synchronize()
-            self._ops.check_fault(self.kernel, self.fault)
+        if self._stream is not None:
+            words = self.store.words
+            self._stream.synchronize()
+            self.fault.raise_if_set(words)
 
 
 def _restore(

@@ -33,7 +33,8 @@ def register(layouts: Mapping[int, Layout]) -> None:
         return view
 
     def rollout(*arguments: Any) -> list[torch.Tensor]:
-        ops.rollout_into(*arguments, view := observe(*arguments))
+        view = observe(*arguments)
+        ops.rollout_into(*arguments[:7], None, *arguments[7:], view)  # no mask
         return view
 
     def step(kernel: int, store: torch.Tensor, *arguments: Any) -> list[torch.Tensor]:
@@ -49,5 +50,5 @@ def register(layouts: Mapping[int, Layout]) -> None:
         torch.library.impl(name, "CompositeImplicitAutograd", function)
     torch.library.register_fake("torchrl_warp::observe", observe)
     torch.library.register_fake("torchrl_warp::sample", sample)
-    for name in ("reset_into", "rollout_into", "number_trajectories", "store_steps", "check_fault"):
+    for name in ("reset_into", "rollout_into", "number_trajectories", "store_steps"):
         torch.library.register_fake(f"torchrl_warp::{name}", lambda *_: None)
