@@ -144,3 +144,12 @@ def test_bad_input_is_named():
         postproc(postproc(batch))
     with pytest.raises(ValueError, match="time dimension"):
         postproc(batch[0])
+
+
+def test_cost_follows_the_episodes_and_not_n_steps():
+    done = (torch.arange(200_000) % 40 == 39).unsqueeze(1)  # a step for each pair would take hours
+    batch = TensorDict({"next": {"done": done, "reward": torch.ones(200_000, 1)}}, [200_000])
+    postproc = tw.MultiStep(1, 2**31 - 1)
+    assert sum(buffer.numel() for buffer in postproc.buffers()) < 10
+    to_go = postproc(batch)["next", "reward"].view(-1, 40)
+    assert (to_go == torch.arange(40, 0, -1)).all()

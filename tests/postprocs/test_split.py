@@ -3,6 +3,7 @@ import torch
 from tensordict import NonTensorStack, TensorDict
 from torchrl.collectors import Collector
 from torchrl.collectors.utils import split_trajectories as stock_split
+from torchrl.data import LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
 
 import torchrl_warp as tw
 from torchrl_warp.checker.compare import first_difference, form_difference
@@ -115,3 +116,44 @@ def test_time_must_be_last_and_there_must_be_frames(postproc):
 def test_a_misspelt_key_is_refused(options):
     with pytest.raises(KeyError, match="its ids are at"):
         tw.split_trajectories(collect("Pendulum", "cpu")[0], **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"strict_length": False},
+        {"output_layout": "batch_time"},
+        {"truncated_key": None},  # only "is_init" marks the slices
+        {"span": True, "strict_length": False},
+        {"span": True, "strict_length": False, "pad_output": True},
+    ],
+    ids=str,
+)
+def test_each_slice_of_a_replay_buffers_sample_is_a_trajectory(options):
+    env = tw.make("Pendulum", 2, seed=0, episode_stats=True)
+    (batch,) = tw.Collector(env, frames_per_batch=30, total_frames=30)
+    if "truncated_key" not in options:
+        batch = batch.exclude("is_init")
+    buffer = TensorDictReplayBuffer(
+        storage=LazyTensorStorage(30),
+        sampler=SliceSampler(slice_len=5, traj_key=("collector", "traj_ids"), **options),
+        batch_size=50,
+        generator=torch.Generator().manual_seed(0),
+    )
+    buffer.extend(batch.reshape(-1))
+    sample = buffer.sample()
+    split = tw.split_trajectories(sample)
+    assert split.shape == (10, 5)
+    real = split["collector", "mask"]
+    assert (split["step_count"][..., 0].diff()[real[:, 1:]] == 1).all()
+    assert_same(tw.split_trajectories(split), split)
+    if "pad_output" not in options:
+        before, after = (tw.MultiStep(0.9, 9)(each)["next", "reward"] for each in (sample, split))
+        assert torch.equal(before.flatten(), after[real].flatten())
+
+
+def test_rows_with_one_id_stay_apart():
+    batch = TensorDict(
+        {"x": torch.arange(6).view(2, 3), "traj_ids": [[0, 1, 1], [1, 1, 1]]}, [2, 3]
+    )
+    assert tw.split_trajectories(batch)["x"].tolist() == [[0, 0, 0], [1, 2, 0], [3, 4, 5]]

@@ -17,13 +17,13 @@ def per_frame(batch: TensorDictBase, key: NestedKey) -> torch.Tensor:
     return values.reshape(batch.shape)
 
 
-def find_mask(batch: TensorDictBase, *keys: NestedKey) -> torch.Tensor | None:
-    """The first of `keys` that is a padding mask, and not, say, a mask of actions."""
+def find_flags(batch: TensorDictBase, *keys: NestedKey) -> torch.Tensor | None:
+    """The first of `keys` that has one flag for each frame, as a mask of actions has not."""
     for key in keys:
-        mask = batch.get(key, None)
-        is_flags = isinstance(mask, torch.Tensor) and mask.dtype is torch.bool
-        if is_flags and mask.shape in (batch.shape, (*batch.shape, 1)):
-            return mask.reshape(batch.shape)
+        flags = batch.get(key, None)
+        is_bool = isinstance(flags, torch.Tensor) and flags.dtype is torch.bool
+        if is_bool and flags.shape in (batch.shape, (*batch.shape, 1)):
+            return flags.reshape(batch.shape)
     return None
 
 

@@ -1,5 +1,6 @@
 """N-step returns for batches with groups, terminal states and padding."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,8 +10,11 @@ from torchrl.data import postprocs
 
 from torchrl_warp.compat.tree import flatten
 from torchrl_warp.core import checks
-from torchrl_warp.postprocs.frames import find_mask, per_frame, take
-from torchrl_warp.postprocs.sequences import require_sequences
+from torchrl_warp.core.declaration import Key
+from torchrl_warp.postprocs.frames import find_flags, per_frame, take
+from torchrl_warp.postprocs.sequences import COLLECTORS_IDS, last_frames, require_sequences
+
+_STEPS_PER_SYNC = 32  # how often a long look ahead asks whether any episode still goes on
 
 
 class MultiStep(postprocs.MultiStep):
@@ -24,21 +28,23 @@ class MultiStep(postprocs.MultiStep):
     """
 
     def __init__(self, gamma: float, n_steps: int) -> None:
-        super().__init__(float(gamma), checks.integer("n_steps", n_steps, 1))
+        super().__init__(float(gamma), 1)  # its table of discounts would grow with `n_steps`
+        self.n_steps = checks.integer("n_steps", n_steps, 1)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         require_sequences(tensordict)
         batch = tensordict.contiguous().copy()
-        reaches = self._reaches(_last_frames(batch))
-        ahead = torch.zeros_like(reaches[0], dtype=torch.int64)
-        for reach in reaches[1:]:
-            ahead[: len(reach)] += reach
+        done = per_frame(batch, ("next", "done"))
+        real = find_flags(batch, ("collector", "mask"), "mask")
+        is_last = last_frames(batch, done, COLLECTORS_IDS, real)
+        values = flatten(batch["next"])
+        rewards = {k: v.flatten(0, batch.ndim - 1) for k, v in values.items() if k[-1] == "reward"}
+        if not rewards:
+            raise KeyError("the batch has no 'reward' under 'next', at its root or in a group")
+        ahead, sums = self._look_ahead(is_last, rewards)
         source = torch.arange(len(ahead), device=ahead.device) + ahead
         steps = (ahead + 1).view(batch.shape)
 
-        values = flatten(batch["next"])
-        if not any(key[-1] == "reward" for key in values):
-            raise KeyError("the batch has no 'reward' under 'next', at its root or in a group")
         for key, value in values.items():
             *group, name = key
             if name == "original_reward":
@@ -46,7 +52,7 @@ class MultiStep(postprocs.MultiStep):
             if name in ("reward", "terminated"):
                 batch.set(("next", *group, f"original_{name}"), value)
             if name == "reward":
-                batch.set(("next", *key), self._discounted_sum(value, reaches, batch.ndim))
+                batch.set(("next", *key), sums[key].view(value.shape))
                 _set_group_steps(batch, group, steps)
             elif name not in ("done", "truncated"):
                 batch.set(("next", *key), take(value, source, batch.shape, batch.shape))
@@ -54,35 +60,29 @@ class MultiStep(postprocs.MultiStep):
         batch.set("gamma", self.gamma**steps)
         return batch.set("nonterminal", steps > 1)
 
-    def _reaches(self, is_last: torch.Tensor) -> list[torch.Tensor]:
-        """Item `k` says, for all but the last `k` frames, whether the episode has `k` more."""
+    def _look_ahead(
+        self, is_last: torch.Tensor, rewards: dict[Key, torch.Tensor]
+    ) -> tuple[torch.Tensor, dict[Key, torch.Tensor]]:
+        """For each frame, how many later ones it takes in, and their discounted rewards."""
+        ahead = torch.zeros_like(is_last, dtype=torch.int64).flatten()
+        sums = {k: v.to(torch.result_type(v, self.gamma), copy=True) for k, v in rewards.items()}
+        for k, reach in self._reaches(is_last):
+            ahead[:-k] += reach
+            for key, reward in rewards.items():
+                # Not a product with the flag: another episode's NaN must not leak into this one.
+                later = torch.where(expand_as_right(reach, reward[k:]), reward[k:], 0)
+                sums[key][:-k].add_(later, alpha=self.gamma**k)
+        return ahead, sums
+
+    def _reaches(self, is_last: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:
+        """Each `k`, and for all but the last `k` frames whether the episode has `k` more."""
         goes_on = ~is_last.flatten()
-        reaches = [torch.ones_like(goes_on)]
+        reach = torch.ones_like(goes_on)
         for k in range(1, min(self.n_steps, is_last.shape[-1])):
-            reaches.append(reaches[-1][:-1] & goes_on[k - 1 : -1])
-        return reaches
-
-    def _discounted_sum(
-        self, reward: torch.Tensor, reaches: list[torch.Tensor], ndim: int
-    ) -> torch.Tensor:
-        rewards = reward.flatten(0, ndim - 1)
-        total = rewards.to(torch.result_type(rewards, self.gamma), copy=True)
-        for k, reach in enumerate(reaches[1:], 1):
-            # Not a product with the flag: another episode's NaN must not leak into this one.
-            later = torch.where(expand_as_right(reach, rewards[k:]), rewards[k:], 0)
-            total[:-k].add_(later, alpha=self.gamma**k)
-        return total.view(reward.shape)
-
-
-def _last_frames(batch: TensorDictBase) -> torch.Tensor:
-    """The frames past which nothing may be read."""
-    is_last = per_frame(batch, ("next", "done")).to(torch.bool, copy=True)
-    is_last[..., -1:] = True
-    if (ids := batch.get(("collector", "traj_ids"), None)) is not None:
-        is_last[..., :-1] |= ids[..., :-1] != ids[..., 1:]
-    if (mask := find_mask(batch, ("collector", "mask"), ("mask",))) is not None:
-        is_last[..., :-1] |= ~(mask[..., :-1] & mask[..., 1:])
-    return is_last
+            reach = reach[:-1] & goes_on[k - 1 : -1]
+            if k % _STEPS_PER_SYNC == 0 and not reach.any():
+                return
+            yield k, reach
 
 
 def _set_group_steps(batch: TensorDictBase, group: list[Any], steps: torch.Tensor) -> None:

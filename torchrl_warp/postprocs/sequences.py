@@ -1,6 +1,12 @@
-"""What the postprocs require of a batch."""
+"""Reads a batch as sequences of consecutive steps."""
 
-from tensordict import TensorDictBase
+import torch
+from tensordict import NestedKey, TensorDictBase
+
+from torchrl_warp.postprocs.frames import find_flags, per_frame
+
+COLLECTORS_IDS = ("collector", "traj_ids")
+_SLICE_END = ("collector", "slice_end")  # a SliceSampler's mark where it leaves `done` as it is
 
 
 def require_sequences(batch: TensorDictBase) -> None:
@@ -12,3 +18,27 @@ def require_sequences(batch: TensorDictBase) -> None:
         )
     if 0 in batch.shape:
         raise ValueError(f"the batch is empty: its batch size is {list(batch.shape)}")
+
+
+def last_frames(
+    batch: TensorDictBase, done: torch.Tensor | None, ids_key: NestedKey, real: torch.Tensor | None
+) -> torch.Tensor:
+    """The frames that the next one does not continue. `real` is false on padding.
+
+    Equal ids alone prove nothing: a replay buffer's sample has many slices of one trajectory.
+    """
+    ids = per_frame(batch, ids_key) if ids_key in batch else None
+    known = ids if done is None else done
+    assert known is not None
+    is_last = torch.zeros_like(known, dtype=torch.bool)
+    is_last[..., -1] = True
+    if ids is not None:
+        is_last[..., :-1] |= (ids[..., :-1] != ids[..., 1:]).to(known.device)
+    for ends in (done, find_flags(batch, _SLICE_END)):
+        if ends is not None:
+            is_last |= ends.to(is_last)
+    if (starts := find_flags(batch, "is_init")) is not None:
+        is_last[..., :-1] |= starts[..., 1:].to(is_last)
+    if real is not None:
+        is_last[..., :-1] |= ~(real[..., :-1] & real[..., 1:]).to(is_last)
+    return is_last

@@ -7,10 +7,8 @@ from tensordict import NestedKey, TensorDictBase, unravel_key
 
 from torchrl_warp.compat.tree import Tree, flatten
 from torchrl_warp.core.declaration import Key
-from torchrl_warp.postprocs.frames import find_mask, per_frame, take
-from torchrl_warp.postprocs.sequences import require_sequences
-
-_COLLECTORS_IDS = ("collector", "traj_ids")
+from torchrl_warp.postprocs.frames import find_flags, per_frame, take
+from torchrl_warp.postprocs.sequences import COLLECTORS_IDS, last_frames, require_sequences
 
 
 def split_trajectories(
@@ -22,6 +20,7 @@ def split_trajectories(
 ) -> TensorDictBase:
     """TorchRL's `split_trajectories`: `[trajectories, longest]`, padded with zeros.
 
+    A trajectory ends at `("next", done_key)`, at a change of id, and with its row or slice.
     A "mask" beside the ids marks the real frames. The ids are at `trajectory_key`, or else are
     "traj_ids" under `prefix`, which is "collector" if the batch has that. If there are none,
     they are counted from `("next", done_key)` and added.
@@ -32,15 +31,19 @@ def split_trajectories(
     ids_key = _parts(trajectory_key or ((prefix, "traj_ids") if prefix else "traj_ids"))
     mask_key = (*ids_key[:-1], "mask")
     batch = batch.contiguous().copy()
+    done_key = ("next", done_key or "done")
     if batch.get(ids_key, None) is None:
-        if _COLLECTORS_IDS in batch:
-            raise KeyError(f"the batch has no {ids_key}; its ids are at {_COLLECTORS_IDS}")
-        batch.set(ids_key, _count_trajectories(per_frame(batch, ("next", done_key or "done"))))
-    if (real := find_mask(batch, mask_key)) is not None and not real.all():
-        batch = batch[real]  # it has been split before
+        if COLLECTORS_IDS in batch:
+            raise KeyError(f"the batch has no {ids_key}; its ids are at {COLLECTORS_IDS}")
+        batch.set(ids_key, _count_trajectories(per_frame(batch, done_key)))
+    real = find_flags(batch, mask_key)
+    is_last = last_frames(batch, find_flags(batch, done_key), ids_key, real)
+    if real is not None and not real.all():
+        batch, is_last = batch[real], is_last[real]
         require_sequences(batch)
 
-    _, lengths = per_frame(batch, ids_key).flatten().unique_consecutive(return_counts=True)
+    ends = is_last.flatten().nonzero().squeeze(1) + 1
+    lengths = ends.diff(prepend=ends.new_zeros(1)).to(batch[ids_key].device)
     if (lengths == batch.shape[-1]).all():
         batch.set(mask_key, lengths.new_ones(batch.shape, dtype=torch.bool))
         return batch.unsqueeze(0) if batch.ndim == 1 else batch
