@@ -30,6 +30,7 @@ NOT_COMPARABLE = {
     ("Acrobot", "torque_noise_max"),
     ("MountainCarContinuous", "gravity"),
 }
+PENDULUM_TOLERANCE = {"atol": 2e-6, "rtol": 0}, {"atol": 2e-6, "rtol": 1e-6}
 every_env = pytest.mark.parametrize("name", IDS)
 
 
@@ -52,7 +53,7 @@ def spread_out(env, name):
     return start_from(env, np.random.default_rng(0).uniform(low, high, (env.num_envs, len(low))))
 
 
-def assert_step_matches(env, td, theirs, params=None):
+def assert_step_matches(env, td, theirs, params=None, tolerance=None):
     """Steps every row in both, from the same state. Returns our next TensorDict."""
     before, actions = states(env), td["action"].cpu().numpy()
     after = env.step(td)["next"]
@@ -68,9 +69,10 @@ def assert_step_matches(env, td, theirs, params=None):
         expected.append(theirs.step(action)[:3])
     observations, rewards, terminated = map(np.array, zip(*expected, strict=True))
     # Two Runge-Kutta stages of squared speeds amplify float32's rounding in Acrobot.
-    tolerance = {"rtol": 1e-5, "atol": 2e-5 if isinstance(env, tw.envs.Acrobot) else 1e-6}
-    np.testing.assert_allclose(after["observation"].cpu(), observations, **tolerance)
-    np.testing.assert_allclose(after["reward"][:, 0].cpu(), rewards, **tolerance)
+    usual = {"rtol": 1e-5, "atol": 2e-5 if isinstance(env, tw.envs.Acrobot) else 1e-6}
+    for_observations, for_rewards = tolerance or (usual, usual)
+    np.testing.assert_allclose(after["observation"].cpu(), observations, **for_observations)
+    np.testing.assert_allclose(after["reward"][:, 0].cpu(), rewards, **for_rewards)
     np.testing.assert_array_equal(after["terminated"][:, 0].cpu(), terminated)
     return after
 
@@ -191,3 +193,50 @@ def test_acrobots_torque_noise_is_uniform_and_fresh_each_step(device):
     uniform = torch.linspace(-0.5, 0.5, 4096)[:, None].expand(-1, 2)
     torch.testing.assert_close(noise.sort(0).values, uniform, rtol=0, atol=0.03)
     assert torch.corrcoef(noise.T)[0, 1].abs() < 0.05
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"g": 9.81}, {"g": np.linspace(0, 20, 9), "m": 2, "l": 0.7, "dt": 0.02, "max_speed": 3}],
+)
+def test_a_pendulum_driven_to_its_speed_limit_for_a_whole_episode(device, params):
+    env, theirs = (
+        tw.make("Pendulum", 9, device=device, seed=0, **params),
+        gymnasium.make(IDS["Pendulum"]),
+    )
+    by_row = {name: np.broadcast_to(values, 9) for name, values in params.items()}
+    td, torques = env.reset(), np.random.default_rng(0).uniform(-3, 3, (200, 9, 1))
+    for step, torque in enumerate(torques.astype(np.float32), 1):
+        torque[0] = 3 * np.sign(states(env)[0, 1])
+        td["action"] = torch.tensor(torque, device=device)
+        after = assert_step_matches(env, td, theirs, by_row, PENDULUM_TOLERANCE)
+        assert (after["truncated"] == (step == theirs.spec.max_episode_steps)).all()
+
+
+def test_a_pendulum_at_angles_of_many_turns(device):
+    env = tw.make("Pendulum", 9, device=device)
+    td = start_from(env, np.linspace([-20, 8], [20, -8], 9)).update(env.full_action_spec.zero())
+    assert_step_matches(env, td, gymnasium.make(IDS["Pendulum"]), tolerance=PENDULUM_TOLERANCE)
+
+
+def test_pendulums_stay_together_when_running_freely(device):
+    env = tw.make("Pendulum", 9, device=device, seed=1)
+    td, theirs = env.reset(), gymnasium.make(IDS["Pendulum"]).unwrapped
+    starts = states(env)
+    for start, ours in zip(
+        starts, env.rollout(20, auto_reset=False, tensordict=td).cpu(), strict=True
+    ):
+        theirs.state = start.astype(float)
+        steps = [theirs.step(torque)[:2] for torque in ours["action"].numpy()]
+        observations, rewards = zip(*steps, strict=True)
+        np.testing.assert_allclose(ours["next", "observation"], observations, atol=1e-4, rtol=0)
+        np.testing.assert_allclose(ours["next", "reward"][:, 0], rewards, atol=1e-4, rtol=1e-6)
+
+
+def test_pendulums_starts_are_uniform_over_gymnasiums_ranges(device):
+    env = tw.make("Pendulum", 20_000, device=device, seed=0)
+    env.reset()
+    starts = states(env).T / np.float32([[np.pi], [1]])
+    assert abs(np.sort(starts) - np.linspace(-1, 1, 20_000)).max() < 0.03
+    assert abs(starts).max() <= 1
+    assert abs(np.corrcoef(starts)[0, 1]) < 0.03

@@ -67,8 +67,7 @@ def test_clang_and_gcc_give_the_same_bits(name, monkeypatch):
         assert_same(batch, other)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", tw.envs.__all__)
+@pytest.mark.parametrize("name", EVERY_NAME)
 def test_every_cpu_level_gives_the_same_bits(name, monkeypatch):
     expected = rollouts(name)
     for level in toolchain.runnable_levels():
