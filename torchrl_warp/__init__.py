@@ -1,6 +1,6 @@
 """Batched RL environments whose native step kernels sit behind TorchRL's `EnvBase`."""
 
-from torchrl_warp.adapters import make_gymnasium, make_pettingzoo
+from torchrl_warp.adapters import make_gymnasium, make_pettingzoo, make_sb3
 from torchrl_warp.animation import animate
 from torchrl_warp.checker import ConsistencyError, check_consistency
 from torchrl_warp.collect.collector import Collector
@@ -50,6 +50,7 @@ __all__ = [
     "make",
     "make_gymnasium",
     "make_pettingzoo",
+    "make_sb3",
     "math",
     "register",
     "registered",

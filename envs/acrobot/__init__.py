@@ -1,5 +1,7 @@
 import math
 
+import numpy as np
+
 import torchrl_warp as tw
 
 from .drawing import draw
@@ -33,3 +35,7 @@ class Acrobot(tw.Env):
             observation=tw.Field(6),
             action=tw.Discrete(3),
         )
+
+    def observation_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        high = np.array([1, 1, 1, 1, self.MAX_VEL_1.max().item(), self.MAX_VEL_2.max().item()])
+        return -high, high

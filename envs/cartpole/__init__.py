@@ -1,6 +1,8 @@
 import math
 from pathlib import Path
 
+import numpy as np
+
 import torchrl_warp as tw
 
 from .drawing import draw
@@ -37,3 +39,9 @@ class CartPole(tw.Env):
             action=tw.Discrete(2),
             constants={"kSuttonBartoReward": sparse},
         )
+
+    def observation_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Twice the thresholds, which leaves room for the last observation of an episode."""
+        x, theta = self.x_threshold.max().item(), self.theta_threshold_radians.max().item()
+        high = np.array([2 * x, np.inf, 2 * theta, np.inf])
+        return -high, high

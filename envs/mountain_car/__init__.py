@@ -1,5 +1,7 @@
 from typing import ClassVar
 
+import numpy as np
+
 import torchrl_warp as tw
 
 from .drawing import draw
@@ -28,6 +30,11 @@ class _Valley(tw.Env):
             observation=tw.Field(2),
             action=self._action,
         )
+
+    def observation_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        left, right = self.min_position.min().item(), self.max_position.max().item()
+        speed = self.max_speed.max().item()
+        return np.array([left, -speed]), np.array([right, speed])
 
 
 class MountainCar(_Valley):

@@ -1,3 +1,5 @@
+import numpy as np
+
 import torchrl_warp as tw
 
 from .drawing import draw
@@ -25,3 +27,7 @@ class Pendulum(tw.Env):
             observation=tw.Field(3),
             action=tw.Continuous(-2, 2),
         )
+
+    def observation_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        high = np.array([1, 1, self.max_speed.max().item()])
+        return -high, high

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -93,6 +94,26 @@ def test_spaces_and_wrappers(name):
     lengths = [info[0].get("episode", {}).get("l", 0) for info in infos]
     assert lengths == [0, 0, 0, 4, 0, 0, 0, 0, 4, 0]
     env.close()
+
+
+def test_bounds_follow_the_parameters_and_observations_can_be_rescaled():
+    env = tw.make_gymnasium("Pendulum", num_envs=2, max_speed=[1, 12])
+    assert env.single_observation_space.high.tolist() == [1, 1, 12]
+    expected = env.reset(seed=0)[0] / [1, 1, 12]
+    rescaled = wrappers.RescaleObservation(env, -1, 1).reset(seed=0)[0]
+    np.testing.assert_allclose(rescaled, expected, atol=1e-6)
+
+
+def test_copies_differ_unless_a_seed_was_given():
+    def copies_agree(env):
+        first, second = (pickle.loads(pickle.dumps(env)).reset()[0] for _ in range(2))
+        return np.array_equal(first, second)
+
+    env = tw.make_gymnasium("CartPole")
+    assert not copies_agree(env)
+    env.reset(seed=0)
+    assert copies_agree(env)
+    assert copies_agree(tw.make_gymnasium("CartPole", seed=0))
 
 
 def test_actions_in_any_form_and_a_bad_one_loses_nothing():

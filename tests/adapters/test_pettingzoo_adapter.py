@@ -1,4 +1,6 @@
+import copy
 import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -102,3 +104,37 @@ def test_a_nan_in_any_kind_of_action_names_its_agent(name):
     for agent, action in actions.items():
         with pytest.raises(ValueError, match=f"action of {agent} must be in"):
             game.step(actions | {agent: action * np.nan})
+
+
+def positions(game):
+    return game.torchrl_env.get_state()["x"].tolist()
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda game: pickle.loads(pickle.dumps(game))])
+@pytest.mark.parametrize("seed", [None, 0])
+def test_copies_finish_the_episode_and_then_go_their_own_ways(clone, seed):
+    original = tw.make_pettingzoo("TagContinuous")
+    original.reset(seed=seed)
+    games = [original, clone(original), clone(original)]
+    for game in games:
+        game.step(dict.fromkeys(game.agents, (1, 1)))
+    assert positions(games[0]) == positions(games[1]) == positions(games[2])
+    for game in games:
+        game.reset()
+    assert len({str(positions(game)) for game in games}) == 3
+    assert len({game.np_random.random() for game in games}) == 3
+    for game in games:
+        game.reset(seed=1)
+    assert len({(str(positions(game)), game.np_random.random()) for game in games}) == 1
+
+
+def test_supersuit_skips_frames_and_vectorises():
+    supersuit = pytest.importorskip("supersuit")
+    game = supersuit.frame_skip_v0(tw.make_pettingzoo("TagGridWorld"), 3)
+    game.reset(seed=0)
+    game.step(dict.fromkeys(game.agents, 0))
+    assert game.unwrapped.torchrl_env.get_state()["episode", "clock"] == 3
+
+    one = supersuit.pettingzoo_env_to_vec_env_v1(tw.make_pettingzoo("TagContinuous"))
+    observations, _ = supersuit.concat_vec_envs_v1(one, 2).reset()
+    assert not np.array_equal(*observations.reshape(2, -1))

@@ -82,6 +82,9 @@ def test_defaults_and_spaces_are_gymnasiums(name):
     env, theirs = tw.make(name), gymnasium.make(IDS[name])
     assert env.episode_length == theirs.spec.max_episode_steps
     assert env.observation_spec["observation"].shape[1:] == theirs.observation_space.shape
+    space = tw.make_gymnasium(name).single_observation_space
+    np.testing.assert_array_equal(space.low, theirs.observation_space.low)
+    np.testing.assert_array_equal(space.high, theirs.observation_space.high)
     if isinstance(theirs.action_space, gymnasium.spaces.Discrete):
         assert env.action_spec.n == theirs.action_space.n
     else:

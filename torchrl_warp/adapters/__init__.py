@@ -1,13 +1,14 @@
-"""The same kernels behind PettingZoo's and Gymnasium's interfaces, which are optional extras."""
+"""The same kernels behind Gymnasium's, PettingZoo's and SB3's interfaces, which are extras."""
 
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from torchrl_warp import registry
+from torchrl_warp.adapters.arrays import ArrayEnv
 from torchrl_warp.env.base import Env
 
 if TYPE_CHECKING:
     from torchrl_warp.adapters.parallel_env import ParallelEnv
+    from torchrl_warp.adapters.sb3 import VecEnv
     from torchrl_warp.adapters.vector_env import VectorEnv
 
 
@@ -30,7 +31,7 @@ def make_gymnasium(
         raise TypeError("the time limit is `episode_length` here, not `max_episode_steps`")
     from torchrl_warp.adapters.vector_env import VectorEnv
 
-    return VectorEnv(registry.make(env, num_envs, **config), autoreset_mode, render_mode)
+    return VectorEnv(ArrayEnv(env, render_mode, num_envs=num_envs, **config), autoreset_mode)
 
 
 def make_pettingzoo(
@@ -40,9 +41,22 @@ def make_pettingzoo(
     _require("pettingzoo")
     from torchrl_warp.adapters.parallel_env import ParallelEnv
 
-    return ParallelEnv(registry.make(env, **config), render_mode)
+    return ParallelEnv(ArrayEnv(env, render_mode, **config))
 
 
-def _require(extra: str) -> None:
-    if importlib.util.find_spec(extra) is None:
-        raise ImportError(f"{extra} is not installed: pip install 'torchrl_warp[{extra}]'")
+def make_sb3(
+    env: str | type[Env], /, num_envs: int = 1, *, render_mode: str | None = None, **config: Any
+) -> "VecEnv":
+    """A Stable-Baselines3 `VecEnv` over a single-agent environment."""
+    _require("stable_baselines3", extra="sb3")
+    from torchrl_warp.adapters.sb3 import VecEnv
+
+    options = {"autoreset_mode": "SameStep", "render_mode": render_mode}
+    return VecEnv(make_gymnasium(env, num_envs, **options, **config))
+
+
+def _require(module: str, extra: str | None = None) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise ImportError(
+            f"{module} is not installed: pip install 'torchrl_warp[{extra or module}]'"
+        )

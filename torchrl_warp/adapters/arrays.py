@@ -1,5 +1,6 @@
 """An environment that takes and gives NumPy arrays."""
 
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
+from torchrl_warp import registry
+from torchrl_warp.core import checks
 from torchrl_warp.core.declaration import Key
 from torchrl_warp.env.base import Env
 from torchrl_warp.kernels.layout import Leaf
@@ -20,8 +23,12 @@ RENDER_FPS = 20
 class ArrayEnv:
     """Goes straight to the kernel, unless the environment overrides how it steps."""
 
-    def __init__(self, env: Env, render_mode: str | None) -> None:
-        self.env, layout = env, env.engine.layout
+    def __init__(self, kind: str | type[Env], render_mode: str | None, /, **config: Any) -> None:
+        env = self.env = registry.make(kind, **config)
+        self.render_mode, layout = render_mode, env.engine.layout
+        # Copies share a seed that the user chose. They leave this one at their first reset.
+        self.unshared_seed = env.seed if config.get("seed") is None else None
+        self._is_copy = False
         self._actions, self._on_cpu = layout.actions, env.device.type == "cpu"
         self._view, self._next = (
             [leaf.key for leaf in part] for part in (layout.view, layout.next)
@@ -30,6 +37,19 @@ class ArrayEnv:
         if render_mode not in (None, *render_modes):
             raise ValueError(f"render_mode must be in {[None, *render_modes]}, got {render_mode!r}")
         self.metadata = {"render_modes": render_modes, "render_fps": RENDER_FPS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _is_copy=True)
+
+    def seed(self, seed: int | None) -> int | None:
+        """Applies the `seed` of an interface's `reset`. Returns the new seed, if there is one."""
+        if seed is not None:
+            self.env.set_seed(seed := checks.seed(seed))
+        elif self._is_copy and self.env.seed == self.unshared_seed:
+            self.env.set_seed(seed := secrets.randbits(63))
+            self.unshared_seed = seed
+        self._is_copy = False
+        return seed
 
     def reset(self, mask: np.ndarray | None = None) -> Arrays:
         """Restarts the rows in `mask`, and returns what all rows see."""

@@ -11,7 +11,6 @@ from torchrl_warp.adapters.arrays import ArrayEnv, Arrays
 from torchrl_warp.adapters.spaces import Observations, action_space
 from torchrl_warp.core import checks
 from torchrl_warp.core.declaration import Discrete, observation_fields
-from torchrl_warp.env.base import Env
 
 ByAgent = dict[str, Any]
 
@@ -22,7 +21,8 @@ class ParallelEnv(pettingzoo.ParallelEnv):
     An agent whose "alive" turns false is terminated, and is out for the rest of the episode.
     """
 
-    def __init__(self, env: Env, render_mode: str | None) -> None:
+    def __init__(self, arrays: ArrayEnv) -> None:
+        env = arrays.env
         declaration, name = env.engine.layout.declaration, type(env).__name__
         if not declaration.groups:
             raise ValueError(f"{name} has a single agent: use tw.make_gymnasium")
@@ -30,8 +30,8 @@ class ParallelEnv(pettingzoo.ParallelEnv):
             raise ValueError(
                 f"a ParallelEnv is one game, so num_envs must be 1, got {env.num_envs}"
             )
-        self.torchrl_env, self.render_mode = env, render_mode
-        self._arrays = ArrayEnv(env, render_mode)
+        self.torchrl_env, self.render_mode = env, arrays.render_mode
+        self._arrays, self.np_random = arrays, np.random.default_rng(env.seed)
         self.metadata = {**self._arrays.metadata, "name": name}
         self._places: dict[str, tuple[str, int]] = {}
         self._observations: dict[str, Observations] = {}
@@ -59,8 +59,10 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        if seed is not None:
-            self.torchrl_env.set_seed(checks.seed(seed))
+        if (seed := self._arrays.seed(seed)) is not None:
+            self.np_random = np.random.default_rng(seed)
+            # As with PettingZoo's own games: its tutorials seed one, and then vectorise copies.
+            self._arrays.unshared_seed = seed
         self._seen = self._arrays.reset()
         self.agents = [agent for agent in self.possible_agents if self._is_alive(agent)]
         return {agent: self._observe(agent) for agent in self.agents}, self._infos()

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from torchrl_warp.adapters.arrays import Arrays
 from torchrl_warp.core.declaration import Action, Continuous, Discrete, Field, Key
+from torchrl_warp.env.base import Env
 
 _MASK = ("action_mask",)
+
+Bounds = tuple[ArrayLike, ArrayLike]
 
 
 def action_space(action: Action) -> spaces.Space:
@@ -20,6 +24,11 @@ def action_space(action: Action) -> spaces.Space:
     return spaces.Discrete(sizes[0]) if len(sizes) == 1 else spaces.MultiDiscrete(list(sizes))
 
 
+def observation_bounds(env: Env) -> Bounds | None:
+    """A `Field` cannot declare bounds that follow the parameters, so a method may give them."""
+    return env.observation_bounds() if hasattr(type(env), "observation_bounds") else None
+
+
 class Observations:
     """A lone "observation" is an array. Anything more is a dict, nested as the keys are.
 
@@ -27,15 +36,23 @@ class Observations:
     """
 
     def __init__(
-        self, fields: Mapping[Key, Field], prefix: Key = (), action: Action | None = None
+        self,
+        fields: Mapping[Key, Field],
+        prefix: Key = (),
+        action: Action | None = None,
+        bounds: Bounds | None = None,
     ) -> None:
-        self._fields, self._prefix = fields, prefix
+        self._fields, self._prefix, self._bounds = fields, prefix, bounds
         self._choices = action.sizes if isinstance(action, Discrete) and action.masked else ()
         self._is_lone = list(fields) == [("observation",)]
 
     def space(self) -> spaces.Space:
         """A new one, as each has a random generator of its own."""
         boxes: dict[Key, Any] = {key: _box(field) for key, field in self._fields.items()}
+        if self._bounds and (box := boxes.get(("observation",))):
+            low, high = np.array(self._bounds, box.dtype)
+            if low.shape == box.shape:  # a subclass may observe something else
+                boxes["observation",] = spaces.Box(low, high, dtype=box.dtype)
         if self._choices:
             masks = [spaces.Box(0, 1, (size,), np.int8) for size in self._choices]
             boxes[_MASK] = masks[0] if len(masks) == 1 else spaces.Tuple(masks)

@@ -9,26 +9,26 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from torchrl_warp.adapters.arrays import ArrayEnv, Arrays
-from torchrl_warp.adapters.spaces import Observations, action_space
+from torchrl_warp.adapters.spaces import Observations, action_space, observation_bounds
 from torchrl_warp.core import checks
 from torchrl_warp.core.declaration import observation_fields
-from torchrl_warp.env.base import Env
 from torchrl_warp.runtime import inputs
 
 
 class VectorEnv(vector.VectorEnv):
     """`torchrl_env` is the environment behind it, for its parameters and state."""
 
-    def __init__(self, env: Env, autoreset_mode: Any, render_mode: str | None) -> None:
+    def __init__(self, arrays: ArrayEnv, autoreset_mode: Any) -> None:
+        env, render_mode = arrays.env, arrays.render_mode
         declaration = env.engine.layout.declaration
         if (action := declaration.action) is None:
             raise ValueError(f"{type(env).__name__} has several agents: use tw.make_pettingzoo")
         self.torchrl_env, self.num_envs, self.render_mode = env, env.num_envs, render_mode
         self.autoreset_mode = _checked_mode(autoreset_mode)
-        self._arrays = ArrayEnv(env, render_mode)
+        self._arrays = arrays
         self.metadata = {**self._arrays.metadata, "autoreset_mode": self.autoreset_mode}
         fields = observation_fields(declaration.observation, action)
-        self._observations = Observations(fields, action=action)
+        self._observations = Observations(fields, action=action, bounds=observation_bounds(env))
         self.single_observation_space = self._observations.space()
         self.single_action_space = action_space(action)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
@@ -49,11 +49,10 @@ class VectorEnv(vector.VectorEnv):
         rows = inputs.mask(
             "reset_mask", options.get("reset_mask"), self.num_envs, torch.device("cpu")
         )
-        if seed is not None:
-            if rows is not None and not rows.all():
-                raise ValueError("a seed applies to all rows, so it cannot go with a reset_mask")
-            self.torchrl_env.set_seed(seed := checks.seed(seed))
-        super().reset(seed=seed)
+        if rows is None or rows.all():
+            super().reset(seed=self._arrays.seed(seed))
+        elif seed is not None:
+            raise ValueError("a seed applies to all rows, so it cannot go with a reset_mask")
         chosen = np.ones(self.num_envs, bool) if rows is None else rows.numpy().flatten()
         if self._restarts_early and (restarted := self._finished & chosen).any():
             self._arrays.undo_restart(restarted)
