@@ -2,7 +2,7 @@
 
 from torchrl_warp.adapters import make_gymnasium, make_pettingzoo, make_sb3
 from torchrl_warp.animation import animate
-from torchrl_warp.checker import ConsistencyError, check_consistency
+from torchrl_warp.checker import ConsistencyError, Original, check_consistency
 from torchrl_warp.collect.collector import Collector
 from torchrl_warp.core import checks, math
 from torchrl_warp.core.declaration import Continuous, Declaration, Discrete, Field, Group, Parameter
@@ -36,6 +36,7 @@ __all__ = [
     "Group",
     "MLPActor",
     "MultiStep",
+    "Original",
     "Parameter",
     "PythonEnv",
     "Reference",

@@ -1,9 +1,13 @@
+from typing import ClassVar
+
 import numpy as np
 
 import torchrl_warp as tw
 
 
 class CartPoleReference(tw.Reference):
+    scenarios: ClassVar = {"sparse reward": {"sutton_barto_reward": True, "episode_length": 30}}
+
     def reset(self) -> None:
         s, random = self.state, self.random()
         s.x, s.x_dot, s.theta, s.theta_dot = (random.uniform(-0.05, 0.05) for _ in range(4))

@@ -15,7 +15,17 @@ def action_table(low: float, high: float, levels: int) -> np.ndarray:
 class TagContinuousReference(tw.Reference):
     """In float32 throughout, since walls, speed caps and tags are thresholds."""
 
-    scenarios: ClassVar = {"easy tags": {"tagging_distance": 0.25, "episode_length": 30}}
+    scenarios: ClassVar = {
+        "easy tags": {"tagging_distance": 0.25, "episode_length": 30},
+        "given starts, nearest only": {
+            "num_runners": 3,
+            "starting_location_x": [5, 1, 2.5, 8],
+            "starting_location_y": [5, 3, 9, 6.5],
+            "starting_directions": [0.3, 1, 2, 4],
+            "use_full_observation": False,
+            "episode_length": 20,
+        },
+    }
 
     alive: np.ndarray
 

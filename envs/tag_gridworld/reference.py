@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import numpy as np
 
 import torchrl_warp as tw
@@ -6,6 +8,15 @@ MOVES = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
 
 
 class TagGridWorldReference(tw.Reference):
+    scenarios: ClassVar = {
+        "partial views": {
+            "num_taggers": 3,
+            "grid_length": 3,
+            "use_full_observation": False,
+            "episode_length": 20,
+        }
+    }
+
     def reset(self) -> None:
         self.state.x = self.tables.start_x.copy()
         self.state.y = self.tables.start_y.copy()

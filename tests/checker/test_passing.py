@@ -20,6 +20,7 @@ def test_every_built_in_environment(name):
     report = tw.check_consistency(name, {"brief": {"episode_length": 20}, **scenarios}, num_envs=3)
     assert "reference against kernel" in report.compared
     assert "termination" not in report.skipped or not scenarios
+    assert report.unreached in ((), None), report
     for scenario in report.scenarios.values():
         assert scenario.episodes >= 3 * 2
         assert scenario.largest_error < 1e-4
@@ -118,10 +119,14 @@ def test_actions_are_fresh_and_clipped_and_rows_end_apart():
         ({"atol": math.inf}, "atol"),
         ({"rtol": math.nan}, "rtol"),
         ({"devices": []}, "devices is empty"),
+        ({"policy": "greedy"}, "policy must be callable"),
+        ({"configs": SHORT, "policy": lambda rows: rows}, "'action' is missing"),
+        ({"original": "Pendulum-v1"}, "original must be an environment"),
+        ({"read_state": vars}, "needs an `original`"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises((KeyError, TypeError, ValueError), match=message):
         tw.check_consistency("Pendulum", **arguments)
 
 

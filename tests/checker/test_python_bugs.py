@@ -5,9 +5,10 @@ import torch
 from torchrl.data.postprocs import MultiStep as StockMultiStep
 
 import torchrl_warp as tw
-from torchrl_warp.checker import _check_scenario, postprocs
+from torchrl_warp.checker import postprocs, routes
 from torchrl_warp.checker.compare import Tolerance
 from torchrl_warp.checker.scenario import Scenario
+from torchrl_warp.checker.session import Session
 from torchrl_warp.envs import CartPole, Pendulum
 from torchrl_warp.runtime import trajectory_ids
 
@@ -173,7 +174,7 @@ def test_a_second_device_one_bit_off():
 
     scenario = Scenario(Rounds, "planted", {"episode_length": 5}, 3, 2, 0, Tolerance(1e-5, 1e-6))
     with pytest.raises(tw.ConsistencyError, match="CPU against CUDA") as caught:
-        _check_scenario(scenario, devices())
+        Session(Rounds, devices()).check(scenario)
     assert (caught.value.step, caught.value.row, caught.value.feature) == (0, 1, (2,))
 
 
@@ -216,3 +217,18 @@ def test_a_reference_that_sets_the_wrong_shape_is_told_so():
 
     with pytest.raises(ValueError, match=r"(?s)must have shape \(3,\).*reference's observe"):
         tw.check_consistency(Misdescribed)
+
+
+def test_the_stock_collectors_side_stream_is_waited_for(monkeypatch):
+    events = []
+
+    class Recorded(routes.StockCollector):
+        def iterator(self):
+            events.append("enter")
+            yield from super().iterator()
+            events.append("leave")
+
+    monkeypatch.setattr(routes, "StockCollector", Recorded)
+    monkeypatch.setattr(torch.cpu, "synchronize", lambda device: events.append("wait"))
+    tw.check_consistency(Pendulum, {"short": {"episode_length": LENGTH}}, 2, devices="cpu")
+    assert "wait enter leave wait" in " ".join(events)

@@ -1,6 +1,6 @@
 """Works out what each step should have given from the state that the kernel really had.
 
-The books (clock, time limit, statistics, random keys) are kept here, apart from the engine's.
+The clock, time limit, statistics and random keys are counted here, apart from the engine's.
 The rules are the reference's; without one, the kernel's own results stand in for them.
 """
 
@@ -30,12 +30,18 @@ def check_first_reset(judge: Judge) -> float:
     unborn["episode"].update({"key": key.int().long(), "index": torch.zeros_like(index)})
     everywhere = torch.ones_like(index, dtype=torch.bool)
     expected = expect.view(state, view).set("state", expect.restarted(unborn, everywhere, state))
-    return _require_close(judge, view.set("state", state), expected)
+    return require_close(judge, view.set("state", state), expected)
 
 
 def check_steps(judge: Judge, trace: Trace) -> tuple[TensorDictBase, float]:
     """Returns the frames as the reference has them, and the largest error."""
-    expect = _Expectation(judge.env)
+    frames, before, after = expected_steps(judge.env, trace)
+    return frames, require_close(judge, trace.with_states(), with_states(frames, before, after))
+
+
+def expected_steps(env: Env, trace: Trace) -> tuple[TensorDictBase, TensorDictBase, TensorDictBase]:
+    """The frames, and the states before and after each."""
+    expect = _Expectation(env)
     after, rewards = expect.stepped(trace)
     outcome = expect.view(trace.after, trace.frames["next"], books=after["episode"])
     outcome.update(expect.by_group("reward", rewards))
@@ -46,10 +52,10 @@ def check_steps(judge: Judge, trace: Trace) -> tuple[TensorDictBase, float]:
     before = torch.cat([trace.before[:, :1], carried], 1)
     # A row that goes on must show what it showed after the last step.
     fresh = torch.cat([torch.ones_like(ended[:, :1]), ended], 1)
-    frames = outcome.exclude(*judge.env.reward_keys).apply(lambda values: values.roll(1, 1))
+    frames = outcome.exclude(*env.reward_keys).apply(lambda values: values.roll(1, 1))
     frames[fresh] = expect.view(trace.before, trace.frames, where=fresh)
     frames.update(trace.actions).set("next", outcome)
-    return frames, _require_close(judge, trace.with_states(), with_states(frames, before, after))
+    return frames, before, after
 
 
 class _Expectation:
@@ -141,7 +147,7 @@ class _Expectation:
         return TensorDict({n: TensorDict({}, [*shape, group.count]) for n, group in groups}, shape)
 
 
-def _require_close(judge: Judge, actual: TensorDictBase, expected: TensorDictBase) -> float:
+def require_close(judge: Judge, actual: TensorDictBase, expected: TensorDictBase) -> float:
     tolerance, got = judge.scenario.tolerance, compare.leaves(actual)
     expected, lenient = expected.copy(), expected.copy()
     for key, values in compare.leaves(expected).items():

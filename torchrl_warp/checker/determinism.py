@@ -106,10 +106,7 @@ def check_restoring(judge: Judge, trace: Trace) -> None:
 def _restored(
     judge: Judge, env: Env, state: TensorDictBase, action: TensorDictBase
 ) -> TensorDictBase:
-    try:
-        return env.set_state(state).update(action.to(env.device))
-    except ValueError as error:
-        judge.fail(f"the rules left a state that the declaration does not allow: {error}")
+    return judge.restore(env, state).update(action.to(env.device))
 
 
 def _require_state(judge: Judge, env: Env, expected: TensorDictBase) -> None:

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+from torchrl_warp.checker.coverage import Line
+
 
 @dataclass(frozen=True)
 class ScenarioReport:
     """`steps` were taken by each of `num_envs` rows on each device.
 
     An episode can count as both `terminated` and `truncated`. `largest_error` is absolute, over
-    states, observations and rewards; it is None without a reference.
+    states, observations and rewards; it is None with neither a reference nor an original.
     """
 
     devices: tuple[str, ...]
@@ -30,17 +32,26 @@ class ScenarioReport:
 
 @dataclass(frozen=True)
 class Report:
-    """`compared` names the checks that ran; `skipped` says which could not, and why."""
+    """`compared` names the checks that ran; `skipped` says which could not, and why.
+
+    `unreached` has the lines of the Python rules, or else of the reference, that no step ran.
+    """
 
     env: str
     seed: int
     scenarios: dict[str, ScenarioReport]
     compared: tuple[str, ...]
     skipped: dict[str, str]
+    unreached: tuple[Line, ...] | None
 
     def __str__(self) -> str:
         lines = [f"{self.env} is consistent (seed {self.seed})"]
         lines += [f"{name}: {scenario}" for name, scenario in self.scenarios.items()]
         lines.append(f"compared: {', '.join(self.compared)}")
         lines += [f"not compared: {check}, as {reason}" for check, reason in self.skipped.items()]
+        if self.unreached:
+            lines += ["no step reached, so nothing has checked:"]
+            lines += [f"  {line}" for line in self.unreached]
+        elif self.unreached is not None:
+            lines.append("every line of the rules was reached")
         return "\n  ".join(lines)

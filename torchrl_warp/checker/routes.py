@@ -1,5 +1,6 @@
 """Every way to step an environment must give the frames of the manual loop."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -21,7 +22,7 @@ def check_routes(judge: Judge, trace: Trace) -> TensorDictBase:
     routes: dict[str, Callable[[Env], TensorDictBase]] = {
         "step_and_maybe_reset": lambda env: _auto_resetting_loop(env, actions),
         "rollout(actions=...)": lambda env: _rollout(env, trace.steps, actions=actions),
-        "rollout(policy)": lambda env: _rollout(env, trace.steps, policy=_Player(actions).act),
+        "rollout(policy)": lambda env: _rollout(env, trace.steps, policy=_Playback(actions).act),
         "TorchRL's Collector": lambda env: _collect(StockCollector, env, actions),
         "tw.Collector": lambda env: _collect(Collector, env, actions),
     }
@@ -50,7 +51,7 @@ def _check_random_routes(judge: Judge, steps: int) -> None:
     )
 
 
-class _Player:
+class _Playback:
     """Plays actions back. `start`, if set, replaces what the first step is given."""
 
     def __init__(self, actions: tuple[TensorDictBase, ...]) -> None:
@@ -85,12 +86,16 @@ def _collect(
     """In two batches, so that what is carried from one to the next is checked too."""
     steps = len(actions)
     half = env.num_envs * ((steps + 1) // 2)
-    player = _Player(actions + actions[:1])
+    playback = _Playback(actions + actions[:1])
     # TorchRL's own copy of each batch would lose the sign of a zero.
     options = {"trust_policy": True, "return_same_td": kind is StockCollector}
-    collector = kind(env, player.act, frames_per_batch=half, total_frames=2 * half, **options)
+    collector = kind(env, playback.act, frames_per_batch=half, total_frames=2 * half, **options)
     # Setting up has reset the environment and called the policy.
     env.set_seed(env.seed)
-    player.step, player.start = 0, staggered_start(env)
-    batches = map(exact_copy, collector) if kind is StockCollector else collector
-    return torch.cat(list(batches), 1)[:, :steps]
+    playback.step, playback.start = 0, staggered_start(env)
+    # With `return_same_td`, TorchRL collects on a side stream, and waits neither way.
+    wait = functools.partial(torch.get_device_module(env.device).synchronize, env.device)
+    wait()
+    batches = list(map(exact_copy, collector) if kind is StockCollector else collector)
+    wait()
+    return torch.cat(batches, 1)[:, :steps]

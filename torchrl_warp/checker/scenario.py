@@ -10,9 +10,12 @@ from tensordict import TensorDictBase
 
 from torchrl_warp import registry
 from torchrl_warp.checker.compare import Tolerance
+from torchrl_warp.checker.original import OriginalMaker
 from torchrl_warp.env.base import Env
 
 Config = Mapping[str, Any]
+
+VARIED, POOLED = "varied parameters", "reset pool"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Scenario:
     num_episodes: int
     seed: int
     tolerance: Tolerance
+    policy: Any = None
+    original: OriginalMaker | None = None
 
     def make(self, device: torch.device, seed: int | None = None) -> Env:
         seed = self.seed if seed is None else seed
@@ -33,11 +38,20 @@ class Scenario:
         """The call that checks this scenario alone."""
         name = self.env_class.__name__
         env = repr(name) if registry.registered().get(name) is self.env_class else name
+        functions = {"policy": self.policy}
+        if self.original is not None:
+            functions.update(original=self.original.make, read_state=self.original.read_state)
+        named = "".join(f", {k}={_name(v, k)}" for k, v in functions.items() if v is not None)
         return (
             f"tw.check_consistency({env}, configs={ {self.name: _plain(self.config)} }, "
             f"num_envs={self.num_envs}, num_episodes={self.num_episodes}, seed={self.seed}, "
-            f"rtol={self.tolerance.rtol}, atol={self.tolerance.atol})"
+            f"rtol={self.tolerance.rtol}, atol={self.tolerance.atol}{named})"
         )
+
+
+def _name(function: Any, otherwise: str) -> str:
+    name = getattr(function, "__name__", "")
+    return name if name.isidentifier() else otherwise
 
 
 def _plain(value: Any) -> Any:
@@ -60,8 +74,8 @@ def default_configs(env_class: type[Env], num_envs: int, seed: int) -> dict[str,
     length = env_class.default_episode_length
     return {
         "default": {},
-        "varied parameters": {"episode_length": min(length, 30), **varied},
-        "reset pool": {"episode_length": min(length, 10), "reset_pool_size": 5},
+        VARIED: {"episode_length": min(length, 30), **varied},
+        POOLED: {"episode_length": min(length, 10), "reset_pool_size": 5},
         **getattr(getattr(env_class, "Rules", None), "scenarios", {}),
         **getattr(env_class.reference, "scenarios", {}),
     }

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 import torch
 from tensordict import TensorDictBase
 
+from torchrl_warp.checker.players import Player
 from torchrl_warp.compat.tree import exact_copy
-from torchrl_warp.core.declaration import Continuous, Discrete
 from torchrl_warp.env.base import Env
 
 MIN_STEPS = 32
 _MAX_HEAD_START = 7
-_HOLD_CHANCE = 0.95
-_OVERSHOOT = 1.25
 
-Actor = Callable[[int], TensorDictBase]
+Enough = Callable[[int, torch.Tensor], bool]
+"""Whether to stop, given the steps taken and the episodes that each row has ended."""
 
 
 @dataclass(frozen=True)
@@ -66,46 +65,14 @@ def staggered_start(env: Env) -> TensorDictBase:
     return view.update(env.view_tree.build(engine.observe()))
 
 
-class Explorer:
-    """Fresh random actions, which also reach what uniform ones rarely do.
-
-    Continuous ones overshoot their bounds. Every third row holds its actions for random
-    stretches, which takes it to walls and speed limits.
-    """
-
-    def __init__(self, env: Env) -> None:
-        self._env = env
-        self._generator = torch.Generator().manual_seed(env.seed)
-        self._may_hold = torch.arange(env.num_envs, device="cpu") % 3 == 2
-        self._last: list[torch.Tensor] = []
-
-    def __call__(self, step: int) -> TensorDictBase:
-        env = self._env
-        chance = torch.rand(env.num_envs, generator=self._generator, device="cpu")
-        holds = (self._may_hold & (chance < _HOLD_CHANCE)).to(env.device)
-        actions = list(env.engine.sample())
-        for index, group in enumerate(env.engine.layout.groups_by_prefix.values()):
-            space, action = group.action, actions[index]
-            if isinstance(space, Continuous):
-                middle = action.new_tensor([space.low, space.high]).mean(0)
-                action = middle + (action - middle) * _OVERSHOOT
-            if step > 0 and not (isinstance(space, Discrete) and space.masked):
-                action[holds] = self._last[index][holds]
-            actions[index] = action
-        self._last = actions
-        return env.action_tree.build(actions)
-
-
-def record(
-    env: Env, root: TensorDictBase, act: Actor, enough: Callable[[int, torch.Tensor], bool]
-) -> Trace:
-    """Calls `step` and a masked `reset` until `enough(steps taken, episodes ended by row)`."""
+def record(env: Env, root: TensorDictBase, act: Player, enough: Enough) -> Trace:
+    """Calls `step` and a masked `reset` until it is enough."""
     frames, actions, before, after = [], [], [], []
     ended = torch.zeros(env.num_envs, dtype=torch.int64, device=env.device)
     state = env.get_state()
     for step in itertools.count():
         before.append(state)
-        actions.append(act(step))
+        actions.append(act(root))
         frame = env.step(exact_copy(root).update(exact_copy(actions[-1])))
         frames.append(exact_copy(frame))
         after.append(state := env.get_state())
@@ -128,8 +95,8 @@ def opening(env: Env) -> Trace:
     return record(env, env.reset(), lambda _: env.rand_action(), lambda steps, _: steps > last + 1)
 
 
-def explore(env: Env, episodes: int) -> Trace:
-    """Plays at random until every row has ended `episodes` episodes, and one step more."""
+def until_ended(env: Env, episodes: int) -> Enough:
+    """Stops one step after every row has ended `episodes` episodes."""
     finished_at: list[int] = []
 
     def enough(steps: int, ended: torch.Tensor) -> bool:
@@ -139,12 +106,16 @@ def explore(env: Env, episodes: int) -> Trace:
             finished_at.append(steps)
         return False
 
-    return record(env, staggered_start(env), Explorer(env), enough)
+    return enough
+
+
+def explore(env: Env, player: Player, episodes: int) -> Trace:
+    return record(env, staggered_start(env), player, until_ended(env, episodes))
 
 
 def repeat(env: Env, trace: Trace) -> Trace:
     """Plays the actions of `trace`."""
-    actions = trace.actions.to(env.device).unbind(1)
+    actions = iter(trace.actions.to(env.device).unbind(1))
     return record(
-        env, staggered_start(env), actions.__getitem__, lambda steps, _: steps == trace.steps
+        env, staggered_start(env), lambda _: next(actions), lambda steps, _: steps == trace.steps
     )

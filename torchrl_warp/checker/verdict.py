@@ -50,6 +50,13 @@ class Judge:
     def new_env(self, seed: int | None = None) -> Env:
         return self.scenario.make(self.env.device, seed)
 
+    def restore(self, env: Env, state: TensorDictBase) -> TensorDictBase:
+        """`set_state`, for a state that the check has met, and that must therefore be valid."""
+        try:
+            return env.set_state(state)
+        except ValueError as error:
+            self.fail(f"the rules left a state that the declaration does not allow: {error}")
+
     def require_equal(
         self, actual: TensorDictBase, expected: TensorDictBase, tolerance: Tolerance | None = None
     ) -> None:

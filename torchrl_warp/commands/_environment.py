@@ -16,17 +16,22 @@ NAME_HELP = "a built-in's name, or your own class as FILE.py:CLASS or MODULE:CLA
 def environment_class(name: str) -> type[Env]:
     if name.endswith(".py"):
         raise ValueError(f"name the class too, as {name}:CLASS")
-    if ":" not in name:
-        return registry.lookup(name)
+    return registry.lookup(imported(name) if ":" in name else name)
+
+
+def imported(name: str) -> Any:
+    """What FILE.py:NAME or MODULE:NAME stands for."""
     module, _, attribute = name.rpartition(":")
+    if not module:
+        raise ValueError(f"expected FILE.py:NAME or MODULE:NAME, got {name!r}")
     if module.endswith(".py"):
         path = Path(module).resolve(strict=True)
         sys.path.insert(0, str(path.parent))
         module = path.stem
     found = getattr(importlib.import_module(module), attribute, None)
     if found is None:
-        raise ValueError(f"{module} has no class {attribute!r}")
-    return registry.lookup(found)
+        raise ValueError(f"{module} has no {attribute!r}")
+    return found
 
 
 def json_object(text: str) -> dict[str, Any]:
