@@ -32,6 +32,16 @@ TW_FN void loop(int begin, int end, F f) {
   for (int i = begin; i < end; ++i) f(i);
 }
 
+template <class F>
+TW_FN void in_order(int count, F f) {
+  if (kLanes && __builtin_constant_p(count)) {
+    TW_UNROLL
+    for (int i = 0; i < count; ++i) f(i);
+  } else {
+    for (int i = 0; i < count; ++i) f(i);
+  }
+}
+
 // Calls f(i) for i in [0, count), in any order or at once. No call may touch what another writes.
 template <class F>
 TW_FN void each(int count, F f) {
@@ -41,7 +51,7 @@ TW_FN void each(int count, F f) {
                           [=](int begin, int end) { loop(begin, end, f); });
     }
   }
-  loop(0, count, f);
+  kLanes ? in_order(count, f) : loop(0, count, f);
 }
 
 // Calls f() a single time for the row.
@@ -53,7 +63,7 @@ TW_FN void once(F f) {
 // Like `each`, but the calls may share counters through `fetch_add`. Their order is unspecified.
 template <class F>
 TW_FN void scatter(int count, F f) {
-  for (int i = 0; i < count; ++i) f(i);
+  in_order(count, f);
 }
 
 TW_FN int fetch_add(int& counter, int amount) { return (counter += amount) - amount; }
@@ -62,14 +72,14 @@ TW_FN int fetch_add(int& counter, int amount) { return (counter += amount) - amo
 template <class F>
 TW_FN int sum_over(int count, F f) {
   int sum = 0;
-  for (int i = 0; i < count; ++i) sum += f(i);
+  in_order(count, [&](int i) TW_INLINE { sum += f(i); });
   return sum;
 }
 
 template <class F>
 TW_FN int min_over(int count, F f) {
   int least = INT32_MAX;
-  for (int i = 0; i < count; ++i) least = min<int>(least, f(i));
+  in_order(count, [&](int i) TW_INLINE { least = min<int>(least, f(i)); });
   return least;
 }
 

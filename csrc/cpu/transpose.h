@@ -40,7 +40,7 @@ TW_FN Words8 load_packed(const uint32_t (*source)[kLaneStride], int lane) {
   unroll<0, kPacking<T>>([&](int i) TW_INLINE {
     Words8 words;
     memcpy(&words, &source[i][lane], sizeof words);
-    packed |= kPacking<T> == 1 ? words : (words != 0) & (1 << 8 * i);
+    packed |= words << 8 * i;
   });
   return packed;
 }

@@ -10,7 +10,7 @@
 namespace tw {
 
 constexpr int team_size() {
-  if (kAgents == 1) return 1;
+  if (kAgents == 1 || kLanes) return 1;
   const int wanted = kAgents > kRowWords / 64 ? kAgents : kRowWords / 64;
   int size = 2;
   while (size < wanted && size < 512) size *= 2;

@@ -48,7 +48,7 @@ TW_FN void set_action(Fields& row, int agent, int position, T value) {
   words(row)[TW_WORD(action) + (kFirstAgent + agent) * kActionWidth + position] =
       bit_cast<uint32_t>(action);
   if constexpr (head.choices && std::is_same_v<Action, float>) {
-    words(row)[leaf.word + agent * leaf.stride + position] = static_cast<int32_t>(value);
+    words(row)[leaf.first + agent * leaf.stride + position] = static_cast<int32_t>(value);
   }
 }
 
@@ -84,16 +84,16 @@ TW_FN void read_actions(Fields& row, const Call& call, int64_t index, int64_t st
 }
 
 // Uniform among the allowed choices, or among all of them if none is allowed.
-template <int kChoices>
-TW_FN int draw_allowed(Random& random, const Word* allowed) {
+template <int kChoices, class Flag>
+TW_FN int draw_allowed(Random& random, const Flag* allowed) {
   int count = 0;
-  for (int c = 0; c < kChoices; ++c) count += allowed[c] != 0;
+  short_loop<kChoices>([&](int c) TW_INLINE { count += allowed[c] != 0; });
   const int rank = random.integer(count ? count : kChoices);
   int choice = 0, seen = 0;
-  for (int c = 0; c < kChoices; ++c) {
+  short_loop<kChoices>([&](int c) TW_INLINE {
     seen += allowed[c] != 0;
     choice += seen <= rank;
-  }
+  });
   return count ? choice : rank;
 }
 
@@ -112,7 +112,8 @@ TW_FN void draw_actions(Fields& row) {
           set_action<kGroup, h>(row, agent, position, random.integer(head.choices));
         } else {
           constexpr Leaf mask = kLeaves[kMask];
-          const Word* allowed = words(row) + mask.word + agent * mask.stride + head.first_choice;
+          const auto* allowed =
+              row_as<kMask>(row) + mask.first + agent * mask.stride + head.first_choice;
           set_action<kGroup, h>(row, agent, position, draw_allowed<head.choices>(random, allowed));
         }
       });

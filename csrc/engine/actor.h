@@ -12,7 +12,7 @@ class Actor {
   TW_FN void choose(Tile& tile, const Call& call) {
     unroll<0, kGroupCount>([&](auto g) TW_INLINE {
       constexpr int kGroup = g, kCount = kGroups[kGroup].agents;
-      const int agents = kLanes ? kTileRows : tile.size() * kCount;
+      const int agents = (kLanes ? kTileRows : tile.size()) * kCount;
       for (int first = 0; first < agents; first += kActorLanes) {
         const int lanes = kLanes ? kActorLanes : min(agents - first, int{kActorLanes});
         gather<kGroup>(tile, first, lanes);
@@ -28,26 +28,37 @@ class Actor {
  private:
   static_assert(!kLanes || kTileRows == kActorLanes);
 
-  // The words of one agent, counting the group's agents through the tile's rows.
-  template <int kGroup>
+  // The words of one agent.
   struct Agent {
-    static constexpr int kCount = kGroups[kGroup].agents;
     Tile& tile;
     int row, member;
 
-    TW_FN Agent(Tile& tile, int index) : tile(tile), row(index / kCount), member(index % kCount) {}
+    template <int kLeaf>
+    TW_FN int index(int element) const {
+      constexpr Leaf leaf = kLeaves[kLeaf];
+      return leaf.first + member * leaf.stride + element;
+    }
+
+    template <int kLeaf>
+    TW_FN Element<kLeaves[kLeaf].type> read(int element) const {
+      auto word = [&](int w) TW_INLINE -> uint32_t { return tile.word(row, w); };
+      return from_words<Stored<kLeaves[kLeaf].type>>(word, index<kLeaf>(element));
+    }
 
     template <int kLeaf>
     TW_FN auto& at(int element) const {
-      constexpr Leaf leaf = kLeaves[kLeaf];
-      return tile.word(row, leaf.word + member * leaf.stride + element);
+      return tile.word(row, index<kLeaf>(element));
     }
   };
 
   template <int kGroup, class F>
   TW_FN static void each_agent(Tile& tile, int first, int lanes, F f) {
     block_each(kLanes ? kActorLanes : lanes, [&](int lane) TW_INLINE {
-      f(Agent<kGroup>(tile, kLanes ? lane : first + lane), lane);
+      // Lanes take one member of the group at a time. Teams count its members through their rows.
+      constexpr int kCount = kGroups[kGroup].agents;
+      const int row = kLanes ? lane : (first + lane) / kCount;
+      const int member = kCount == 1 ? 0 : kLanes ? first / kActorLanes : (first + lane) % kCount;
+      f(Agent{tile, row, member}, lane);
     });
   }
 
@@ -67,16 +78,17 @@ class Actor {
         keys_[0][lane] = keys_[1][lane] = clocks_[lane] = streams_[lane] = 0;
       });
     }
-    each_agent<kGroup>(tile, first, lanes, [&](Agent<kGroup> agent, int lane) TW_INLINE {
+    each_agent<kGroup>(tile, first, lanes, [&](Agent agent, int lane) TW_INLINE {
       int feature = 0;
       unroll<inputs.begin, inputs.end>([&](auto i) TW_INLINE {
         constexpr int kLeaf = kInputLeaves[i];
         constexpr Leaf leaf = kLeaves[kLeaf];
         short_loop<leaf.width>([&](int e) TW_INLINE {
-          const uint32_t word = agent.template at<kLeaf>(e);
-          features_[0][feature++][lane] = leaf.type == Type::kFloat  ? bit_cast<float>(word)
-                                          : leaf.type == Type::kBool ? word != 0
-                                                                     : static_cast<int32_t>(word);
+          if constexpr (kLeaves[kLeaf].type == Type::kInt) {  // a 32-bit conversion vectorises
+            features_[0][feature++][lane] = static_cast<int32_t>(agent.at<kLeaf>(e));
+          } else {
+            features_[0][feature++][lane] = agent.read<kLeaf>(e);
+          }
         });
       });
       keys_[0][lane] = tile.word(agent.row, TW_WORD(episode_key));
@@ -103,11 +115,11 @@ class Actor {
   TW_FN void mask(Tile& tile, int first, int lanes) {
     constexpr int kMask = kGroups[kGroup].mask_leaf;
     if constexpr (kMask >= 0) {
-      each_agent<kGroup>(tile, first, lanes, [&](Agent<kGroup> agent, int lane) TW_INLINE {
+      each_agent<kGroup>(tile, first, lanes, [&](Agent agent, int lane) TW_INLINE {
         each_head<kGroup>([&](int, auto h) TW_INLINE {
           constexpr Head head = kHeads[h];
           constexpr int kFirst = head.first_choice;
-          auto allowed = [&](int c) TW_INLINE { return agent.template at<kMask>(kFirst + c) != 0; };
+          auto allowed = [&](int c) TW_INLINE { return agent.read<kMask>(kFirst + c); };
           bool any = false;
           short_loop<head.choices>([&](int c) TW_INLINE { any |= allowed(c); });
           short_loop<head.choices>([&](int c) TW_INLINE {
@@ -150,15 +162,14 @@ class Actor {
   TW_PASS void scatter(Tile& tile, int first, int lanes) {
     constexpr Network network = kNetworks[kGroup];
     constexpr int kLogProb = network.log_prob_leaf, kHeadCount = kGroups[kGroup].heads.size();
-    each_agent<kGroup>(tile, first, lanes, [&](Agent<kGroup> agent, int lane) TW_INLINE {
-      short_loop<kHeadCount>([&](int h)
-                                 TW_INLINE { agent.template at<kGroup>(h) = actions_[h][lane]; });
-      agent.template at<kLogProb>(0) = bit_cast<uint32_t>(log_probs_[lane]);
+    each_agent<kGroup>(tile, first, lanes, [&](Agent agent, int lane) TW_INLINE {
+      short_loop<kHeadCount>([&](int h) TW_INLINE { agent.at<kGroup>(h) = actions_[h][lane]; });
+      agent.at<kLogProb>(0) = bit_cast<uint32_t>(log_probs_[lane]);
       int feature = 0;
       unroll<0, kNetworks[kGroup].output_count>([&](auto i) TW_INLINE {
         constexpr int kLeaf = kNetworks[kGroup].output_leaves[i];
         short_loop<kLeaves[kLeaf].width>([&](int e) TW_INLINE {
-          agent.template at<kLeaf>(e) = bit_cast<uint32_t>(outputs()[feature++][lane]);
+          agent.at<kLeaf>(e) = bit_cast<uint32_t>(outputs()[feature++][lane]);
         });
       });
     });
@@ -174,11 +185,11 @@ class Actor {
         const int bad = sum_over(kCount, [&](int agent) TW_INLINE {
           each_head<kGroup>([&](int position, auto h) TW_INLINE {
             constexpr Leaf leaf = kLeaves[kGroup];
-            const uint32_t word = words(row)[leaf.word + agent * leaf.stride + position];
+            const uint32_t word = words(row)[leaf.first + agent * leaf.stride + position];
             set_action<kGroup, h>(row, agent, position, from_word<GivenAction<kGroup>>(word));
           });
           constexpr int kLogProb = kNetworks[kGroup].log_prob_leaf;
-          const float log_prob = bit_cast<float, uint32_t>(words(row)[leaf_word<kLogProb>(agent)]);
+          const float log_prob = bit_cast<float, uint32_t>(words(row)[leaf_index<kLogProb>(agent)]);
           return log_prob != log_prob;
         });
         if (bad) refuse(row, call, index, kGroup);

@@ -15,6 +15,16 @@
 #define TW_INLINE __attribute__((always_inline))
 #endif
 
+// Before a loop of a few constant turns. Rows that run as lanes need such loops unrolled: on the
+// CPU so that the loop over lanes around them vectorises, on a GPU so that they stay in registers.
+#if !TW_LANES
+#define TW_UNROLL
+#elif defined(__NVCC__) || defined(__clang__)
+#define TW_UNROLL _Pragma("unroll")
+#else
+#define TW_UNROLL _Pragma("GCC unroll 256")
+#endif
+
 namespace tw {
 
 // A row is a sequence of 32-bit words. The engine moves them without knowing their types.
@@ -29,7 +39,8 @@ TW_FN To bit_cast(From from) {
 }
 
 // False where the compiler can prove the words equal, with no test at run time on the CPU.
-TW_FN bool may_differ(uint32_t a, uint32_t b) {
+template <class T>
+TW_FN bool may_differ(T a, T b) {
 #ifdef __CUDACC__
   return a != b;
 #else

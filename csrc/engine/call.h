@@ -10,12 +10,18 @@ constexpr int kMaxGroups = 16;
 constexpr int kMaxRank = 6;
 constexpr int kMaxWeights = 128;
 
-enum class Type { kFloat, kInt64, kBool };
+// Of a leaf's elements. In a row, kInt and kFlag take a word; in a batch they are int64 and bool.
+enum class Type { kFloat, kInt, kFlag, kBool, kUint8, kInt8, kInt64 };
 
-// One tensor of a TensorDict, and the words of a row that fill it: `width` for each of `agents`.
+constexpr int batch_bytes(Type type) {
+  return type == Type::kFloat ? 4 : type == Type::kInt || type == Type::kInt64 ? 8 : 1;
+}
+
+// One tensor of a TensorDict, and the elements of a row that fill it: `width` for each of `agents`.
+// `first` and `stride` count elements of the leaf's type in the row.
 struct Leaf {
   Type type;
-  int word, agents, stride, width;
+  int first, agents, stride, width;
   int rank;
   int64_t shape[kMaxRank];
 

@@ -2,12 +2,27 @@
 // A `span` is one row, or on the CPU a vector of rows that all do the same.
 #pragma once
 
-#include "engine/row.h"
+#include "engine/lane_tile.h"
 
 namespace tw {
 
 TW_FN void zero(Fields& row, int first_word, int count) {
   each(count, [&](int w) TW_INLINE { words(row)[first_word + w] = 0; });
+}
+
+template <Rule kRule, class Span>
+TW_FN void apply(Span span) {
+  if constexpr (kLanes && LaneRules<Rules>) {
+    span.template apply_linked<kRule>();
+  } else {
+    span.run_rule([](auto& row) TW_INLINE {
+      constexpr Range scratch = kScratchWords;
+      if constexpr (scratch.size() > 0) zero(row, scratch.begin, scratch.size());
+      if constexpr (kRule == Rule::kReset) row.reset();
+      if constexpr (kRule == Rule::kStep) row.step();
+      if constexpr (kRule == Rule::kObserve) row.observe();
+    });
+  }
 }
 
 // Sets the words that follow from the stored ones.
@@ -22,13 +37,11 @@ TW_FN void derive(Fields& row) {
 
 template <class Span>
 TW_FN void observe(Span span) {
-  if constexpr (!Rules::kFillsObservations) {
-    span.edit([](Fields& row, int64_t) TW_INLINE {
-      constexpr Range observations = kObservationWords;
-      zero(row, observations.begin, observations.size());
-    });
+  constexpr Range cleared = Rules::kFillsObservations ? kInfoWords : kObservationWords;
+  if constexpr (cleared.size() > 0) {
+    span.edit([=](Fields& row, int64_t) TW_INLINE { zero(row, cleared.begin, cleared.size()); });
   }
-  span.template apply<Rule::kObserve>();
+  apply<Rule::kObserve>(span);
 }
 
 template <class Span>
@@ -43,7 +56,7 @@ TW_FN void restart(Span span, const Call& call) {
     zero(row, TW_WORD(episode_reward), kAgents);
     zero(row, kFirst, kCount);
   });
-  if (call.pool_size == 0) return span.template apply<Rule::kReset>();
+  if (call.pool_size == 0) return apply<Rule::kReset>(span);
   span.edit([&](Fields& row, int64_t) TW_INLINE {
     const int64_t start = engine_random(row, Drawer::kPool, 0).integer(call.pool_size);
     each(kCount, [&](int w) TW_INLINE { words(row)[kFirst + w] = call.pool[start * kCount + w]; });
@@ -55,7 +68,7 @@ TW_FN void clear_rewards(Fields& row) { zero(row, TW_WORD(reward), kAgents); }
 template <class Span>
 TW_FN void advance(Span span) {
   span.edit([](Fields& row, int64_t) TW_INLINE { once([&]() TW_INLINE { ++row.clock; }); });
-  span.template apply<Rule::kStep>();
+  apply<Rule::kStep>(span);
   span.edit([](Fields& row, int64_t) TW_INLINE {
     each(kAgents, [&](int agent) TW_INLINE {
       Word& total = words(row)[TW_WORD(episode_reward) + agent];

@@ -13,6 +13,55 @@ concept LaneRules = requires(Word* lane, const Tables* tables) {
   R::template apply_to_lanes<Rule::kStep>(lane, 1, tables);
 };
 
+// The words of history that leaves take in a step.
+constexpr int cells(Range leaves) {
+  int count = 0;
+  for (int l = leaves.begin; l < leaves.end; ++l) {
+    count += kLeaves[l].size() * (kLeaves[l].type == Type::kInt64 ? 2 : 1);
+  }
+  return count;
+}
+
+// A row is copied element by element, in each one's own size, or the compiler would not take it
+// apart into registers. Calls f(element, its value among `from`) for those that touch word kWord.
+template <int kWord, class F>
+TW_FN void each_element(Fields& row, const uint32_t* from, F f) {
+  constexpr int kBytes = kElementBytes[kWord];
+  using T =
+      std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>;
+  typedef T __attribute__((may_alias)) Alias;
+  unroll<kWord * 4 / kBytes, (kWord * 4 + 3) / kBytes + 1>([&](int i) TW_INLINE {
+    f(reinterpret_cast<Alias*>(&row)[i],
+      from_words<T>([&](int w) TW_INLINE { return from[w]; }, i));
+  });
+}
+
+template <int kWord>
+TW_FN void set_word(Fields& row, const uint32_t* from) {
+  each_element<kWord>(row, from, [](auto& element, auto value) TW_INLINE { element = value; });
+}
+
+template <int kWord>
+TW_FN bool may_have_changed(Fields& row, const uint32_t* before) {
+  bool changed = false;
+  each_element<kWord>(row, before,
+                      [&](auto now, auto old) TW_INLINE { changed |= may_differ(now, old); });
+  return changed;
+}
+
+template <int kWord>
+TW_FN uint32_t get_word(Fields& row) {
+  if constexpr (kElementBytes[kWord] == 1) {
+    const uint8_t* bytes = reinterpret_cast<uint8_t*>(&row) + 4 * kWord;
+    return bytes[0] | bytes[1] << 8 | bytes[2] << 16 | uint32_t{bytes[3]} << 24;
+  } else if constexpr (kElementBytes[kWord] == 8) {
+    typedef uint64_t __attribute__((may_alias)) Pair;
+    return reinterpret_cast<Pair*>(&row)[kWord / 2] >> kWord % 2 * 32;
+  } else {
+    return words(row)[kWord];
+  }
+}
+
 template <class R>
 class LaneTile {
  public:
@@ -33,23 +82,24 @@ class LaneTile {
         if constexpr (kWide && kCount > 1) tile.widener_[r] = r;
         R row;
         row.tables = tables;
-        uint32_t before[kRowWords];
-        unroll<0, kRowWords>([&](int w)
-                                 TW_INLINE { words(row)[w] = before[w] = tile.words_[w][r]; });
+        uint32_t before[kWords];
+        unroll<0, kWords>([&](auto w) TW_INLINE { before[w] = tile.words_[w][r]; });
+        unroll<0, kWords>([&](auto w) TW_INLINE { set_word<w>(row, before); });
         f(row, first_row + min(r, last));
-        unroll<0, kRowWords>([&](int w) TW_INLINE {
-          if (may_differ(words(row)[w], before[w])) tile.words_[w][r] = words(row)[w];
+        unroll<0, kWords>([&](auto w) TW_INLINE {
+          if (may_have_changed<w>(row, before)) tile.words_[w][r] = get_word<w>(row);
         });
       });
     }
 
+    template <class F>
+    TW_FN void run_rule(F f) const {
+      edit([&](R& row, int64_t) TW_INLINE { f(row); });
+    }
+
     template <Rule kRule>
-    TW_FN void apply() const {
-      if constexpr (LaneRules<R>) {
-        R::template apply_to_lanes<kRule>(&tile.words_[0][first], kCount, tile.tables_);
-      } else {
-        edit([](R& row, int64_t) TW_INLINE { apply_rule<kRule>(row); });
-      }
+    TW_FN void apply_linked() const {
+      R::template apply_to_lanes<kRule>(&tile.words_[0][first], kCount, tile.tables_);
     }
   };
 
@@ -106,9 +156,9 @@ class LaneTile {
     const int slot = static_cast<int>(step % kHistorySteps);
     block_each(kTileRows, [&](int r) TW_INLINE {
       unroll<kBegin, kEnd>([&](auto l) TW_INLINE {
-        constexpr int kLeaf = l, kSize = kLeaves[kLeaf].size();
+        constexpr int kLeaf = l, kSize = cells({kLeaf, kLeaf + 1});
         Lanes* entry = history<kSide, kLeaf>() + slot * kSize;
-        for (int e = 0; e < kSize; ++e) entry[e][r] = words_[leaf_word<kLeaf>(e)][r];
+        short_loop<kSize>([&](int e) TW_INLINE { entry[e][r] = cell<kLeaf>(e, r); });
       });
     });
     prefetch_share<kBegin, kEnd>(
@@ -124,8 +174,10 @@ class LaneTile {
   template <int kBegin, int kEnd>
   TW_PASS void report(const Sink& sink) {
     unroll<kBegin, kEnd>([&](auto l) TW_INLINE {
-      constexpr int kLeaf = l;
-      write<kLeaf>(words_ + leaf_word<kLeaf>(0), 1, sink, 0);
+      constexpr int kLeaf = l, kSize = cells({kLeaf, kLeaf + 1});
+      block_grid(kSize, kTileRows,
+                 [&](int e, int r) TW_INLINE { history_[e][r] = cell<kLeaf>(e, r); });
+      write<kLeaf>(history_, 1, sink, 0);
     });
   }
 
@@ -133,15 +185,29 @@ class LaneTile {
   using Lanes = uint32_t[kLaneStride];
 
   static constexpr int kStored = kStateWords.end;
-  static constexpr int kRootWords = leaf_words(kParts.root);
-  static constexpr int kStepWords = kRootWords + leaf_words(kParts.next);
+  static constexpr int kWords = kScratchWords.begin;
+  static constexpr int kRootWords = cells(kParts.root);
+  static constexpr int kStepWords = kRootWords + cells(kParts.next);
   static constexpr int kHistorySteps = history_steps(kStepWords);
+
+  template <int kLeaf>
+  TW_FN uint32_t cell(int index, int r) const {
+    constexpr Type kType = kLeaves[kLeaf].type;
+    auto word = [&](int w) TW_INLINE { return words_[w][r]; };
+    if constexpr (kType == Type::kInt64) {
+      return word(2 * leaf_index<kLeaf>(index / 2) + index % 2);
+    } else if constexpr (kType == Type::kFlag) {
+      return word(leaf_index<kLeaf>(index)) != 0;
+    } else {
+      return from_words<std::conditional_t<sizeof(Stored<kType>) == 1, uint8_t, uint32_t>>(
+          word, leaf_index<kLeaf>(index));
+    }
+  }
 
   template <Side kSide, int kLeaf>
   TW_FN Lanes* history() {
-    constexpr int kBefore = kSide == Side::kRoot
-                                ? leaf_words({kParts.root.begin, kLeaf})
-                                : leaf_words({kParts.next.begin, kLeaf}) + kRootWords;
+    constexpr int kBefore = kSide == Side::kRoot ? cells({kParts.root.begin, kLeaf})
+                                                 : cells({kParts.next.begin, kLeaf}) + kRootWords;
     return history_ + kBefore * kHistorySteps;
   }
 
@@ -160,19 +226,22 @@ class LaneTile {
 
   template <int kLeaf>
   TW_FN void write(const Lanes* source, int steps, const Sink& sink, int64_t time) {
-    constexpr int kSize = kLeaves[kLeaf].size();
-    auto* out = leaf_data<kLeaf>(sink, first_, time);
+    constexpr int kSize = cells({kLeaf, kLeaf + 1});
+    constexpr Type kType = kLeaves[kLeaf].type;
+    using T =
+        std::conditional_t<kType == Type::kInt64, uint32_t,
+                           std::conditional_t<batch_bytes(kType) == 1, uint8_t, Element<kType>>>;
+    T* out = reinterpret_cast<T*>(leaf_data<kLeaf>(sink, first_, time));
     if (kSize > 4 || sink.horizon > 1) {
       return transpose(source, steps * kSize, out, size_, sink.horizon * kSize);
     }
     // A single step of a narrow leaf is one dense run, of a shape that the compiler knows.
     block_each(size_, [=](int r) TW_INLINE {
-      using T = Element<kLeaves[kLeaf].type>;
       for (int e = 0; e < kSize; ++e) out[r * kSize + e] = from_word<T>(source[e][r]);
     });
   }
 
-  alignas(64) Lanes words_[kRowWords];
+  alignas(64) Lanes words_[kWords];
   Lanes history_[kStepWords * kHistorySteps];
   // A loop that writes bytes gets four vectors of words at a time, whose latencies then overlap.
   uint8_t widener_[kTileRows];

@@ -2,6 +2,8 @@
 // `Fields` (params, state, clock, action, reward, terminated and the observations) and `Tables`.
 #pragma once
 
+#include <tuple>
+
 #include "engine/declaration.h"
 
 namespace tw {
@@ -30,29 +32,37 @@ TW_FN Random engine_random(const Fields& row, Drawer drawer, uint32_t stream) {
 
 enum class Rule { kReset, kStep, kObserve };
 
-template <Rule kRule, class Rules>
-TW_FN void apply_rule(Rules& row) {
-  if constexpr (kRule == Rule::kReset) row.reset();
-  if constexpr (kRule == Rule::kStep) row.step();
-  if constexpr (kRule == Rule::kObserve) row.observe();
-}
-
 #define TW_WORD(field) static_cast<int>(offsetof(::tw::Fields, field) / sizeof(::tw::Word))
 
 constexpr int kRowWords = sizeof(Fields) / sizeof(Word);
 
+template <Type kType, class... Types>
+using ByType = std::tuple_element_t<static_cast<int>(kType), std::tuple<Types...>>;
+
+// A leaf's elements in the row, and in a batch.
 template <Type kType>
-using Element = std::conditional_t<kType == Type::kFloat, float,
-                                   std::conditional_t<kType == Type::kInt64, int64_t, uint8_t>>;
+using Stored = ByType<kType, float, int32_t, int32_t, bool, uint8_t, int8_t, int64_t>;
+template <Type kType>
+using Element = ByType<kType, float, int64_t, bool, bool, uint8_t, int8_t, int64_t>;
+
+// Element `index` of a row that is read as an array of T, given a function that returns its words.
+template <class T, class Words>
+TW_FN T from_words(Words word, int index) {
+  if constexpr (sizeof(T) == 8) {
+    return uint64_t{word(2 * index + 1)} << 32 | word(2 * index);
+  } else if constexpr (sizeof(T) == 4) {
+    return bit_cast<T, uint32_t>(word(index));
+  } else {
+    return static_cast<T>(word(index / 4) >> index % 4 * 8 & 0xff);
+  }
+}
 
 template <class T>
 TW_FN T from_word(uint32_t word) {
   if constexpr (std::is_same_v<T, float>) {
     return bit_cast<float>(word);
-  } else if constexpr (std::is_same_v<T, int64_t>) {
-    return static_cast<int32_t>(word);
   } else {
-    return word != 0;
+    return static_cast<T>(static_cast<int32_t>(word));
   }
 }
 
@@ -64,15 +74,20 @@ constexpr int leaf_words(Range leaves) {
   return count;
 }
 
-// Where a leaf's element lies in the row.
+// Where a leaf's element lies in a row that is read as an array of the leaf's type.
 template <int kLeaf>
-TW_FN int leaf_word(int element) {
+TW_FN int leaf_index(int element) {
   constexpr Leaf leaf = kLeaves[kLeaf];
   if constexpr (leaf.stride == leaf.width) {
-    return leaf.word + element;
+    return leaf.first + element;
   } else {
-    return leaf.word + element / leaf.width * leaf.stride + element % leaf.width;
+    return leaf.first + element / leaf.width * leaf.stride + element % leaf.width;
   }
+}
+
+template <int kLeaf>
+TW_FN auto* row_as(Fields& row) {
+  return reinterpret_cast<Stored<kLeaves[kLeaf].type>*>(&row);
 }
 
 template <int kLeaf>

@@ -18,9 +18,9 @@ class TeamTile {
       f(row, index);
     }
 
-    template <Rule kRule>
-    TW_PASS void apply() const {
-      apply_rule<kRule>(row);
+    template <class F>
+    TW_PASS void run_rule(F f) const {
+      f(row);
     }
   };
 
@@ -70,10 +70,9 @@ class TeamTile {
     rows([&](Span span) TW_INLINE {
       unroll<kBegin, kEnd>([&](auto l) TW_INLINE {
         constexpr int kLeaf = l, kSize = kLeaves[kLeaf].size();
-        using T = Element<kLeaves[kLeaf].type>;
-        T* out = leaf_data<kLeaf>(sink, span.index, time);
-        const Word* row = words(span.row);
-        each(kSize, [=](int e) TW_INLINE { out[e] = from_word<T>(row[leaf_word<kLeaf>(e)]); });
+        auto* out = leaf_data<kLeaf>(sink, span.index, time);
+        const auto* row = row_as<kLeaf>(span.row);
+        each(kSize, [=](int e) TW_INLINE { out[e] = row[leaf_index<kLeaf>(e)]; });
       });
     });
   }

@@ -21,9 +21,9 @@ inline void require(bool condition, const char* message) {
 }
 
 inline ScalarType scalar_type(Type type) {
-  return type == Type::kFloat   ? ScalarType::Float
-         : type == Type::kInt64 ? ScalarType::Long
-                                : ScalarType::Bool;
+  using enum ScalarType;
+  constexpr ScalarType kByType[] = {Float, Long, Bool, Bool, Byte, Char, Long};
+  return kByType[static_cast<int>(type)];
 }
 
 // `device` is a CUDA index, or -1 for the CPU.

@@ -68,8 +68,6 @@ const Kernel& load(const char* path) {
   return *reinterpret_cast<const Kernel* (*)()>(find(path, "tw_kernel"))();
 }
 
-int element_bytes(Type type) { return type == Type::kFloat ? 4 : type == Type::kInt64 ? 8 : 1; }
-
 struct Inputs {
   int64_t rows;
   Buffer tables = read_file("tables"), pool = read_file("pool");
@@ -122,7 +120,7 @@ class Run {
     buffers.resize(leaves.end);
     for (int l = leaves.begin; l < leaves.end; ++l) {
       const tw::Leaf& leaf = kernel_.leaves[l];
-      buffers[l] = Buffer(call_.rows * horizon * leaf.size() * element_bytes(leaf.type));
+      buffers[l] = Buffer(call_.rows * horizon * leaf.size() * tw::batch_bytes(leaf.type));
       sink.leaves[l] = buffers[l].as();
     }
   }

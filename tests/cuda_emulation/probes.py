@@ -1,5 +1,10 @@
 """Environments that use the parts of the CUDA driver which the built-ins may not."""
 
+import dataclasses
+
+import numpy as np
+import torch
+
 import torchrl_warp as tw
 from torchrl_warp.core.declaration import Continuous, Declaration, Discrete, Field, Group
 
@@ -11,7 +16,7 @@ class Ballot(tw.Env):
 
     def declare(self, voters=2):
         return Declaration(
-            state={"votes": Field(3, int), "mood": Field()},
+            state={"votes": Field(3, int), "mood": Field(), "too_large_for_a_lane": Field(160)},
             observation={"tally": Field(3, int)},
             groups={
                 "voters": Group(voters, Field(2), Discrete(3, 2, masked=True)),
@@ -30,4 +35,27 @@ class Tape(tw.Env):
             state={"cells": Field(120), "head": Field((), int, 0, 119)},
             observation=Field(2),
             action=Discrete(2),
+        )
+
+
+class Mosaic(tw.Env):
+    """Fields of every width, scratch and info. With few cells it runs as lanes."""
+
+    header = "mosaic.h"
+
+    def declare(self, cells=5):
+        seen = {"image": Field(cells, torch.uint8), "tilt": Field((), np.int8)}
+        group = Group(1, seen, Discrete(3, masked=True), info={"rank": Field((), int)})
+        return Declaration(
+            state={
+                "paint": Field(cells, np.uint8),
+                "stones": Field((), np.uint64),
+                "tilt": Field(3, torch.int8),
+                "score": Field((), torch.int64),
+                "lit": Field(cells, bool),
+            },
+            groups={"left": dataclasses.replace(group, count=2), "right": group},
+            scratch={"push": Field(3, int)},
+            info={"odd": Field((), bool), "score": Field((), np.int64)},
+            constants={"kCells": cells},
         )

@@ -52,11 +52,20 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def _array(value: Any) -> np.ndarray:
+    array = np.array(value)  # a copy, because torch refuses read-only and negative strides
+    # NumPy rounds a list with integers on both sides of 2**63 to floats.
+    if array.dtype == float and isinstance(value, list | tuple) and (array >= 2**63).any():
+        exact = np.array(value, object)
+        if all(isinstance(x, int | np.integer) and 0 <= x < 2**64 for x in exact.flat):
+            return exact.astype(np.uint64)
+    return array.view(np.uint64) if array.dtype == np.uint64 else array  # torch has no ulonglong
+
+
 def tensor(name: str, value: Any) -> torch.Tensor:
     """Returns numbers given as a tensor, an array, a list or a scalar, as a real tensor."""
     try:
-        # A copy makes read-only and negatively strided arrays acceptable to torch.
-        result = value if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
+        result = value if isinstance(value, torch.Tensor) else torch.from_numpy(_array(value))
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must hold numbers, got {value!r:.80}") from error
     if result.is_complex():
@@ -64,9 +73,9 @@ def tensor(name: str, value: Any) -> torch.Tensor:
     return result.detach()
 
 
-def everywhere(name: str, holds: torch.Tensor, values: torch.Tensor, requirement: str) -> None:
+def everywhere(name: str, holds: Any, values: torch.Tensor, requirement: str) -> None:
     """Raises at the first element of `values` for which `holds` is false."""
     if not holds.all():
-        index = tuple((~holds).nonzero()[0].tolist())
+        index = tuple((~torch.as_tensor(holds)).nonzero()[0].tolist())
         place = f" at index {list(index)}" if index else ""
         raise ValueError(f"{name} must be {requirement}, got {values[index].item()}{place}")

@@ -13,8 +13,19 @@ from torchrl_warp.core import checks
 
 Key = tuple[str, ...]
 
-_DTYPES = {float: torch.float32, int: torch.int64, bool: torch.bool}
-_INT32 = torch.iinfo(torch.int32)
+# A Field's dtype by its name in NumPy and torch. `float` and `int` are 32 bits wide in a row.
+_DTYPES: dict[str, type] = {
+    "float32": float,
+    "int32": int,
+    "bool": bool,
+    "uint8": np.uint8,
+    "int8": np.int8,
+    "int64": np.int64,
+    "uint64": np.uint64,
+}
+_ROW_DTYPES: dict[type, torch.dtype] = {
+    dtype: getattr(torch, name) for name, dtype in _DTYPES.items()
+}
 
 
 def check_name(name: object) -> None:
@@ -24,9 +35,26 @@ def check_name(name: object) -> None:
         raise ValueError(f"{name!r} is not a usable name: use letters, digits and underscores")
 
 
+def _field_dtype(given: Any) -> type:
+    if any(given is plain for plain in (float, int, bool)):
+        return given
+    is_numpy = isinstance(given, np.dtype) or any(given is t for t in np.sctypeDict.values())
+    name = np.dtype(given).name if is_numpy else None
+    name = str(given).removeprefix("torch.") if isinstance(given, torch.dtype) else name
+    if name not in _DTYPES:
+        raise TypeError(
+            f"a Field's dtype must be float, int or bool, or NumPy's or torch's "
+            f"{', '.join(_DTYPES)}; got {given!r}"
+        )
+    return _DTYPES[name]
+
+
 @dataclass(frozen=True, init=False)
 class Field:
-    """An array of 32-bit floats, 32-bit integers or flags: part of a state or an observation.
+    """An array of numbers or flags: part of a state or an observation.
+
+    `dtype` is `float` (float32), `int` (int32) or `bool`, or NumPy's or torch's name for one of
+    those or for uint8, int8, int64 or uint64. An `int` is an int64 in tensors.
 
     `low` and `high` are inclusive. States from outside are checked against them, so an integer
     that the rules use as an index must have both.
@@ -40,13 +68,12 @@ class Field:
     def __init__(
         self,
         shape: int | Sequence[int] = (),
-        dtype: type = float,
+        dtype: Any = float,
         low: float | None = None,
         high: float | None = None,
     ) -> None:
         sizes = shape if isinstance(shape, Sequence) else [shape]
-        if dtype not in _DTYPES:
-            raise TypeError(f"a Field's dtype must be float, int or bool, got {dtype!r}")
+        dtype = _field_dtype(dtype)
         if len(sizes) > 4:
             raise ValueError(f"a Field has at most 4 dimensions, got shape {shape}")
         if low is not None and high is not None and low > high:
@@ -61,7 +88,16 @@ class Field:
     @property
     def torch_dtype(self) -> torch.dtype:
         """The dtype that users see."""
-        return _DTYPES[self.dtype]
+        return torch.int64 if self.dtype is int else _ROW_DTYPES[self.dtype]
+
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        return np.dtype(str(self.torch_dtype).removeprefix("torch."))
+
+    @property
+    def row_dtype(self) -> torch.dtype:
+        """The dtype that rules see. A single flag takes a word anyway, and is faster as one."""
+        return torch.int32 if self.dtype is bool and not self.shape else _ROW_DTYPES[self.dtype]
 
     def checked(self, name: str, value: Any, batch: tuple[int, ...] = ()) -> torch.Tensor:
         """Returns `value` in this field's dtype, if it has its shape and is within its bounds."""
@@ -73,17 +109,27 @@ class Field:
             values = values.float()
             checks.everywhere(name, values.isfinite(), values, "finite in float32")
         else:
-            exact = values.double()
-            least, most = (0, 1) if self.dtype is bool else (_INT32.min, _INT32.max)
-            whole = (exact == exact.round()) & (exact >= least) & (exact <= most)
-            kind = "true or false" if self.dtype is bool else "a 32-bit integer"
-            checks.everywhere(name, whole, values, kind)
-            values = values.to(self.torch_dtype)
+            values = self._whole(name, values)
+        # NumPy compares every integer exactly, and torch cannot compare a uint64 at all.
+        exact: Any = values.cpu().numpy() if self.dtype is not float else values
         if self.low is not None:
-            checks.everywhere(name, values >= self.low, values, f"at least {self.low}")
+            checks.everywhere(name, exact >= self.low, values, f"at least {self.low}")
         if self.high is not None:
-            checks.everywhere(name, values <= self.high, values, f"at most {self.high}")
+            checks.everywhere(name, exact <= self.high, values, f"at most {self.high}")
         return values
+
+    def _whole(self, name: str, values: torch.Tensor) -> torch.Tensor:
+        if self.dtype is bool:
+            least, most, kind = 0, 1, "true or false"
+        else:
+            limits = torch.iinfo(self.row_dtype)
+            least, most = limits.min, limits.max
+            kind = f"a whole number from {least} to {most}" if self.dtype is not int else ""
+        real = values.is_floating_point() or values.dtype is torch.bool
+        exact = (values.double() if real else values).cpu().numpy()
+        whole = (exact == exact.round()) & (exact >= least) & (exact < most + 1)
+        checks.everywhere(name, whole, values, kind or "a 32-bit integer")
+        return values.to(self.torch_dtype)
 
 
 @dataclass(frozen=True, init=False)
@@ -148,13 +194,21 @@ def observation_fields(observation: Observation | None, action: Action | None) -
     return fields
 
 
+def _check_fields(what: str, fields: Any) -> None:
+    if not isinstance(fields, Mapping) or not all(isinstance(f, Field) for f in fields.values()):
+        raise TypeError(f"{what} must map names to Fields, got {fields!r}")
+    for name in fields:
+        check_name(name)
+
+
 @dataclass(frozen=True)
 class Group:
-    """Agents that share an observation layout and an action space."""
+    """Agents that share an observation layout, an action space and their named `info`."""
 
     count: int
     observation: Observation
     action: Action
+    info: Mapping[str, Field] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +218,9 @@ class Declaration:
     A single agent has `observation` and `action`. Several have `groups`, numbered through in
     order, and then `observation` is an optional view of the whole game. `constants` are compiled
     into the kernel; `tables` are read-only arrays or scalars that all rows share.
+
+    `scratch` is zero at the start of each rule, and lasts through that rule's phases. `info` is
+    filled with the observations and appears under "info", where `MLPActor` does not read it.
     """
 
     state: Mapping[str, Field]
@@ -172,6 +229,8 @@ class Declaration:
     groups: Mapping[str, Group] = field(default_factory=dict)
     constants: Mapping[str, bool | int | float] = field(default_factory=dict)
     tables: Mapping[str, Any] = field(default_factory=dict)
+    scratch: Mapping[str, Field] = field(default_factory=dict)
+    info: Mapping[str, Field] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in (*self.state, *self.groups, *self.constants, *self.tables):
@@ -190,6 +249,9 @@ class Declaration:
                 raise TypeError(f"{who} needs a Discrete or Continuous action: {group.action!r}")
             if not observation_fields(group.observation, None):
                 raise ValueError(f"{who} needs an observation")
+            _check_fields(f"the info of {who}", group.info)
+        _check_fields("scratch", self.scratch)
+        _check_fields("info", self.info)
         for name, value in self.constants.items():
             if not isinstance(value, int | float | np.number | np.bool_) or not np.isfinite(value):
                 raise TypeError(f"constant {name} must be a flag or a finite number: {value!r}")

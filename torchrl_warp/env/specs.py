@@ -24,7 +24,10 @@ def _value_spec(leaf: Leaf, rows: int, device: torch.device) -> TensorSpec:
         return Categorical(2, **common)
     if leaf.field.low is None or leaf.field.high is None:
         return _unbounded((rows, *leaf.shape), leaf.dtype, device)
-    return Bounded(leaf.field.low, leaf.field.high, **common)
+    low, high = leaf.field.low, leaf.field.high
+    if not leaf.dtype.is_floating_point:
+        low, high = max(low, torch.iinfo(leaf.dtype).min), min(high, torch.iinfo(leaf.dtype).max)
+    return Bounded(low, high, **common)
 
 
 def _action_spec(leaf: Leaf, action: Action, rows: int, device: torch.device) -> TensorSpec:

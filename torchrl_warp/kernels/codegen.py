@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from torchrl_warp.core.declaration import Action, Discrete, Field
 from torchrl_warp.kernels.layout import Layout, Leaf
@@ -16,7 +17,25 @@ from torchrl_warp.kernels.toolchain import Recipe
 CSRC = (Path(__file__).parents[1] / "csrc").resolve()
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*(?:include[ \t]*"([^"]+)"|pragma once).*$', re.MULTILINE)
-_LEAF_TYPES = {float: "Type::kFloat", int: "Type::kInt64", bool: "Type::kBool"}
+CPP_TYPES = {
+    torch.float32: "float",
+    torch.int32: "int32_t",
+    torch.bool: "bool",
+    torch.uint8: "uint8_t",
+    torch.int8: "int8_t",
+    torch.int64: "int64_t",
+    torch.uint64: "uint64_t",
+}
+# By the dtype in the row, and that in the batch.
+_LEAF_TYPES = {
+    (torch.float32, torch.float32): "kFloat",
+    (torch.int32, torch.int64): "kInt",
+    (torch.int32, torch.bool): "kFlag",
+    (torch.bool, torch.bool): "kBool",
+    (torch.uint8, torch.uint8): "kUint8",
+    (torch.int8, torch.int8): "kInt8",
+    (torch.int64, torch.int64): "kInt64",
+}
 _UNSIGNED = ("key", "episode", "episode_key")
 
 
@@ -50,7 +69,7 @@ def literal(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, int | np.integer):
-        return str(int(value))
+        return f"{int(value)}{'u' if value >= 2**63 else ''}"
     if isinstance(value, float | np.floating):
         return f"{float(np.float32(value)).hex()}f"
     if isinstance(value, str):
@@ -89,8 +108,9 @@ def inline_includes(sources: Iterable[Source]) -> str:
 
 
 def _member(name: str, field: Field, kind: str | None = None) -> str:
-    kind = kind or ("float" if field.dtype is float else "int32_t")
-    return f"{kind} {name}{''.join(f'[{size}]' for size in field.shape)};"
+    alignment = "alignas(4) " if field.row_dtype.itemsize < 4 else ""
+    sizes = "".join(f"[{size}]" for size in field.shape)
+    return f"{alignment}{kind or CPP_TYPES[field.row_dtype]} {name}{sizes};"
 
 
 def _struct(name: str, members: Iterable[str]) -> str:
@@ -99,19 +119,36 @@ def _struct(name: str, members: Iterable[str]) -> str:
 
 def _fields(layout: Layout) -> list[str]:
     structs, members = [], []
-    for name, entries in itertools.groupby(layout.slots.items(), lambda entry: entry[0][0]):
-        if name in ("params", "state"):
-            structs.append(_struct(name.title(), (_member(k[1], s.field) for k, s in entries)))
-            members.append("const Params params = {};" if name == "params" else "State state;")
-        else:
+    for name, group in itertools.groupby(layout.slots.items(), lambda entry: entry[0][0]):
+        slots = dict(group)
+        if (name,) in slots:
             kind = "uint32_t" if name in _UNSIGNED else None
-            members.append(_member(name, layout.slots[name,].field, kind))
-    return [*structs, _struct("Fields", members)]
+            members.append(_member(name, slots[name,].field, kind))
+        else:
+            structs.append(_struct(name.title(), (_member(k[1], slots[k].field) for k in slots)))
+            member = f"{name.title()} {name};"
+            members.append("const Params params = {};" if name == "params" else member)
+    key, slot = next(reversed(layout.slots.items()))
+    agrees = f"static_assert(offsetof(Fields, {'.'.join(key)}) == 4 * {slot.word});"
+    return [*structs, _struct("Fields", members), agrees]
 
 
-def _leaf(leaf: Leaf) -> str:
-    numbers = (leaf.word, leaf.agents, leaf.stride, leaf.width, len(leaf.shape), leaf.shape)
-    return f"{{{_LEAF_TYPES[leaf.field.dtype]}, {', '.join(map(literal, numbers))}}}"
+def _element_bytes(layout: Layout) -> list[int]:
+    """The size of the elements in each word of a row that runs as a lane."""
+    if not layout.lanes:
+        return [4]
+    sizes = [4] * layout.scratch_words.start
+    for slot in layout.slots.values():
+        sizes[slot.word : slot.words.stop] = [slot.field.row_dtype.itemsize] * len(slot.words)
+    return sizes
+
+
+def _leaf(layout: Layout, leaf: Leaf) -> str:
+    slot = layout.slots[leaf.slot]
+    stored = slot.field.row_dtype
+    first = 4 * slot.word // stored.itemsize + leaf.first
+    numbers = (first, leaf.agents, leaf.stride, leaf.width, len(leaf.shape), leaf.shape)
+    return f"{{Type::{_LEAF_TYPES[stored, leaf.dtype]}, {', '.join(map(literal, numbers))}}}"
 
 
 def _heads(action: Action) -> list[tuple[int, int, float, float, bool]]:
@@ -158,8 +195,15 @@ def _declaration(layout: Layout, weight_sizes: Sequence[int]) -> str:
         (choices, len(layout.leaves)),
     ]
     action = layout.slots["action",].field
-    state, observed = layout.state_words, layout.observation_words
+    ranges = {
+        "kStateWords": layout.state_words,
+        "kObservationWords": layout.observation_words,
+        "kInfoWords": layout.info_words,
+        "kScratchWords": layout.scratch_words,
+    }
+    leaves = ", ".join(_leaf(layout, leaf) for leaf in layout.leaves)
     lines = [
+        f"#define TW_LANES {int(layout.lanes)}",
         '#include "engine/declaration.h"',
         "namespace tw {",
         *_fields(layout),
@@ -176,10 +220,10 @@ def _declaration(layout: Layout, weight_sizes: Sequence[int]) -> str:
                 "kWeightCount": len(weight_sizes),
             }
         ),
-        f"constexpr Range kStateWords = {literal((state.start, state.stop))};",
-        f"constexpr Range kObservationWords = {literal((observed.start, observed.stop))};",
+        *(f"constexpr Range {name} = {literal((r.start, r.stop))};" for name, r in ranges.items()),
+        f"constexpr int kElementBytes[] = {literal(_element_bytes(layout))};",
         f"constexpr Parts kParts = {literal(parts)};",
-        f"constexpr Leaf kLeaves[] = {{{', '.join(map(_leaf, layout.leaves))}}};",
+        f"constexpr Leaf kLeaves[] = {{{leaves}}};",
         f"constexpr Group kGroups[] = {literal(groups)};",
         f"constexpr Head kHeads[] = {literal(heads)};",
         f"constexpr const char* kFaultMessages[] = {literal(messages)};",

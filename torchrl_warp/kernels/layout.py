@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -17,12 +17,24 @@ from torchrl_warp.core.declaration import (
 )
 
 MAX_ROW_WORDS = 2**29 - 1  # byte offsets within a row fit a 32-bit integer
-MAX_LANE_WORDS = 96  # beyond this, a row no longer fits in registers
+MAX_LANE_VALUES = 96  # beyond this, a row no longer fits in registers
 MAX_LEAVES = 96
 
 FLAGS = ("done", "terminated", "truncated")
 _INT, _FLAG = Field((), int), Field((), bool)
 _TAKEN_KEYS = {"next", "collector", "action", "reward", "step_count", "episode_reward", *FLAGS}
+
+
+class _WordField(Field):
+    """Takes a word for each element, also of an array of flags."""
+
+    @property
+    def row_dtype(self) -> torch.dtype:
+        return torch.float32 if self.dtype is float else torch.int32
+
+
+def word_count(field: Field) -> int:
+    return -(-field.size * field.row_dtype.itemsize // 4)
 
 
 @dataclass(frozen=True)
@@ -32,15 +44,21 @@ class Slot:
     word: int
     field: Field
 
+    @property
+    def words(self) -> range:
+        return range(self.word, self.word + word_count(self.field))
+
 
 @dataclass(frozen=True)
 class Leaf:
-    """One tensor of a TensorDict. Each of `agents` gives it `width` words, `stride` apart."""
+    """One tensor of a TensorDict. Each of `agents` gives it `width` elements of the slot named
+    `slot`. They start at element `first`, and are `stride` apart."""
 
     key: Key
     field: Field
     shape: tuple[int, ...]
-    word: int
+    slot: Key
+    first: int
     agents: int
     stride: int
 
@@ -57,19 +75,30 @@ class Leaf:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-def to_words(values: torch.Tensor) -> torch.Tensor:
-    return values.view(torch.int32) if values.is_floating_point() else values.to(torch.int32)
+def to_words(values: torch.Tensor, field: Field) -> torch.Tensor:
+    """`n` values of the field as `[n, word_count(field)]` words."""
+    flat = values.to(field.row_dtype).reshape(-1, field.size)
+    if flat.element_size() == 1:
+        flat = torch.nn.functional.pad(flat.view(torch.uint8), (0, -field.size % 4))
+    return _reinterpret(flat, torch.int32)
 
 
 def from_words(words: torch.Tensor, field: Field) -> torch.Tensor:
-    """A copy of `[n, size]` words as `n` values of the field."""
-    values = words.view(torch.float32) if field.dtype is float else words
+    """The inverse of `to_words`, as a copy."""
+    values = _reinterpret(words, field.row_dtype)[:, : field.size]
     copy = values.to(field.torch_dtype, copy=True, memory_format=torch.contiguous_format)
     return copy.view(len(words), *field.shape)
 
 
+def _reinterpret(rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    if rows.element_size() == dtype.itemsize:
+        return rows.view(dtype)
+    aligned = rows.flatten().clone(memory_format=torch.contiguous_format)
+    return aligned.view(dtype).view(len(rows), -1)
+
+
 class Layout:
-    """The row of one kernel. Its first `stored_words` last between calls; the rest are scratch.
+    """The row of one kernel. Only its first `stored_words` last between calls.
 
     `policy_outputs` are what an in-kernel actor records beside each group's action.
     """
@@ -80,7 +109,9 @@ class Layout:
         params: Iterable[str],
         episode_stats: bool,
         policy_outputs: Mapping[Key, Mapping[str, Field]] | None = None,
+        linked: bool = False,
     ) -> None:
+        self.linked = linked
         self.declaration = declaration
         self.params = tuple(params)
         self.episode_stats = episode_stats
@@ -103,9 +134,14 @@ class Layout:
         self.actions = self._add_actions()
         first_observation = self.words
         self.observations = self._add_observations()
+        self.info, self.info_words = self._add_info()
+        self.observations += self.info
         self.observation_words = range(first_observation, self.words)
-        # Last, so that every other word lies where it does in a kernel without an actor.
-        self.choices = self.actions + self._add_by_group(policy_outputs or {}, "policy_")
+        # Decided before an actor's outputs are added, so that its kernel shares the store.
+        values = sum(slot.field.size for slot in self.slots.values() if self._is_seen(slot))
+        self.lanes = values <= MAX_LANE_VALUES and not declaration.groups
+        self.choices = self.actions + self._add_by_group(policy_outputs or {}, _policy_slot)
+        self.scratch_words = self._add_struct("scratch", declaration.scratch)
 
         self.flags = [self._root_leaf(name, name, bool) for name in FLAGS]
         self.stats = self._stat_leaves() if episode_stats else []
@@ -114,24 +150,44 @@ class Layout:
         self.root = self.choices + self.view
         self.next = self.view + self.rewards
         self.leaves = self.root + self.rewards
-        checks.integer("the number of tensors in a step", len(self.leaves), 1, MAX_LEAVES)
-
-        # Decided by the stored words and the view alone, so an actor's kernel shares the store.
-        small = self.stored_words + len(self.observation_words) <= MAX_LANE_WORDS
-        self.lanes = small and not declaration.groups
+        _check_leaves(self.leaves)
         self.tables, self.table_words = _pack_tables(declaration.tables)
 
+    def keep_for_linked_rules(self) -> None:
+        """Lays the row out again as rules that are linked in as machine code expect it."""
+        Layout.__init__(self, self.declaration, self.params, self.episode_stats, linked=True)
+
+    def _is_seen(self, slot: Slot) -> bool:
+        return slot.word < self.stored_words or slot.word in self.observation_words
+
     def _add(self, name: Key, field: Field) -> Slot:
-        if name in self.slots or name[0] in ("tables", "constants", "random"):
+        members = {key[0] for key in self.slots if len(key) == 1 or len(name) == 1}
+        if name in self.slots or name[0] in ("tables", "constants", "random", *members):
             raise ValueError(f"the name {name[-1]!r} is already in use in the row")
+        if self.linked:
+            field = _WordField(field.shape, field.dtype, field.low, field.high)
+        self._align([field])
         slot = self.slots[name] = Slot(self.words, field)
-        self.words += field.size
+        self.words = slot.words.stop
         if self.words > MAX_ROW_WORDS:
             raise MemoryError(
                 f"one environment needs {4 * self.words:,} bytes or more, because of "
                 f"{name[-1]!r}; the limit is {4 * MAX_ROW_WORDS:,}"
             )
         return slot
+
+    def _align(self, fields: Iterable[Field]) -> None:
+        """Pads the row as C++ does before these fields, or around a struct of them."""
+        if any(field.row_dtype.itemsize == 8 for field in fields):
+            self.words += self.words % 2
+
+    def _add_struct(self, name: str, fields: Mapping[str, Field]) -> range:
+        self._align(fields.values())
+        first = self.words
+        for member, field in fields.items():
+            self._add((name, member), field)
+        self._align(fields.values())
+        return range(first, self.words)
 
     def _per_agent(self, field: Field) -> Field:
         return Field((self.agents, *field.shape), field.dtype) if self.declaration.groups else field
@@ -146,51 +202,67 @@ class Layout:
         self._add(("terminated",), _FLAG)
         self._add(("truncated",), _FLAG)
         self._add(("episode_reward",), self._per_agent(Field()))
-        first = self.words
-        for name, field in self.declaration.state.items():
-            self._add(("state", name), field)
-        self.state_words = range(first, self.words)
+        self.state_words = self._add_struct("state", self.declaration.state)
 
-    def _add_shared(self, name: str, fields: Iterable[Field], dtype: type) -> Slot:
+    def _shared(self, fields: Iterable[Field], dtype: type) -> Field:
         """One array for all agents. Where groups differ in shape, it is flat and the widest."""
         shapes = {field.shape for field in fields}
         shape = shapes.pop() if len(shapes) == 1 else max(map(math.prod, shapes))
-        return self._add((name,), self._per_agent(Field(shape, dtype)))
+        return self._per_agent(Field(shape, dtype))
 
-    def _group_leaf(self, prefix: Key, key: Key, field: Field, slot: Slot) -> Leaf:
-        count, stride = self.groups_by_prefix[prefix].count, slot.field.size // self.agents
+    def _group_leaf(self, prefix: Key, key: Key, field: Field, slot: Key) -> Leaf:
+        count = self.groups_by_prefix[prefix].count
+        stride = self.slots[slot].field.size // self.agents
         shape = (count, *field.shape) if prefix else field.shape
-        word = slot.word + self.first_agent[prefix] * stride
-        return Leaf((*prefix, *key), field, shape, word, count, stride)
+        first = self.first_agent[prefix] * stride
+        return Leaf((*prefix, *key), field, shape, slot, first, count, stride)
 
     def _root_leaf(self, key: str, name: str, dtype: type) -> Leaf:
-        return Leaf((key,), Field(1, dtype), (1,), self.slots[name,].word, 1, 1)
+        return _whole_leaf((key,), Field(1, dtype), (name,))
 
     def _add_actions(self) -> list[Leaf]:
         fields = {prefix: group.action.field for prefix, group in self.groups_by_prefix.items()}
         real = [isinstance(group.action, Continuous) for group in self.groups_by_prefix.values()]
-        action = self._add_shared("action", fields.values(), float if any(real) else int)
+        slots = {float: ("action",), int: ("action",)}
+        self._add(("action",), self._shared(fields.values(), float if any(real) else int))
         # Beside continuous groups, rules read discrete actions as floats, but batches hold ints.
-        mixed = any(real) and not all(real)
-        whole = self._add_shared("discrete_action", fields.values(), int) if mixed else action
-        return [
-            self._group_leaf(prefix, ("action",), field, action if field.dtype is float else whole)
-            for prefix, field in fields.items()
-        ]
+        if any(real) and not all(real):
+            slots[int] = ("discrete_action",)
+            self._add(slots[int], self._shared(fields.values(), int))
+        return [self._group_leaf(p, ("action",), f, slots[f.dtype]) for p, f in fields.items()]
 
-    def _add_by_group(self, fields: Mapping[Key, Mapping], slot_prefix: str = "") -> list[Leaf]:
+    def _by_key(self, fields: Mapping[Key, Mapping]) -> Iterator[tuple[Key, Field, dict]]:
+        """Each key that some group has, with the array for all agents and each group's field."""
         by_key: dict[Key, dict[Key, Field]] = {}
         for prefix, named in fields.items():
             for key, field in named.items():
                 by_key.setdefault(key if isinstance(key, tuple) else (key,), {})[prefix] = field
-        leaves = []
         for key, by_group in by_key.items():
             dtype, *others = {field.dtype for field in by_group.values()}
             if others:
                 raise ValueError(f"groups disagree on the dtype of {key}")
-            slot = self._add_shared(slot_prefix + "_".join(key), by_group.values(), dtype)
-            leaves += [self._group_leaf(p, key, field, slot) for p, field in by_group.items()]
+            yield key, self._shared(by_group.values(), dtype), by_group
+
+    def _add_by_group(self, fields: Mapping[Key, Mapping], slot_of: Callable) -> list[Leaf]:
+        leaves = []
+        for key, shared, by_group in self._by_key(fields):
+            self._add(slot_of(key), shared)
+            leaves += [self._group_leaf(p, key, f, slot_of(key)) for p, f in by_group.items()]
         return leaves
+
+    def _add_info(self) -> tuple[list[Leaf], range]:
+        own = list(self._by_key({p: group.info for p, group in self.groups_by_prefix.items()}))
+        whole = self.declaration.info
+        if both := whole.keys() & {key[0] for key, *_ in own}:
+            raise ValueError(f"the info {min(both)!r} is both a group's and the whole game's")
+        words = self._add_struct("info", {**{key[0]: field for key, field, _ in own}, **whole})
+        leaves = [
+            self._group_leaf(prefix, ("info", *key), field, ("info", *key))
+            for key, _, by_group in own
+            for prefix, field in by_group.items()
+        ]
+        leaves += [_whole_leaf(("info", name), f, ("info", name)) for name, f in whole.items()]
+        return leaves, words
 
     def _add_observations(self) -> list[Leaf]:
         own = {
@@ -201,16 +273,14 @@ class Layout:
         for first, *_ in (key for fields in (*own.values(), shared) for key in fields):
             if first in _TAKEN_KEYS or first in ("state", "params", *self.declaration.groups):
                 raise ValueError(f"an observation cannot be named {first!r}: the name is in use")
-        leaves = self._add_by_group(own)
+        leaves = self._add_by_group(own, _observation_slot)
         for key, field in shared.items():
-            slot = self._add(("_".join(key),), field)
-            leaves.append(Leaf(key, field, field.shape, slot.word, 1, field.size))
+            self._add(_observation_slot(key), field)
+            leaves.append(_whole_leaf(key, field, _observation_slot(key)))
         return leaves
 
     def _reward_leaves(self, name: str) -> list[Leaf]:
-        return [
-            self._group_leaf(p, (name,), Field(1), self.slots[name,]) for p in self.groups_by_prefix
-        ]
+        return [self._group_leaf(p, (name,), Field(1), (name,)) for p in self.groups_by_prefix]
 
     def _stat_leaves(self) -> list[Leaf]:
         return [
@@ -235,13 +305,37 @@ class Layout:
         return sum(leaf.nbytes for leaf in self.root + self.next)
 
 
+def _observation_slot(key: Key) -> Key:
+    return ("_".join(key),)
+
+
+def _policy_slot(key: Key) -> Key:
+    return ("_".join(("policy", *key)),)
+
+
+def _whole_leaf(key: Key, field: Field, slot: Key) -> Leaf:
+    return Leaf(key, field, field.shape, slot, 0, 1, field.size)
+
+
+def _check_leaves(leaves: list[Leaf]) -> None:
+    checks.integer("the number of tensors in a step", len(leaves), 1, MAX_LEAVES)
+    for leaf in leaves:
+        if sum(other.key == leaf.key for other in leaves) > 1:
+            raise ValueError(f"two tensors of a step have the key {leaf.key}")
+        if leaf.dtype is torch.uint64:
+            raise TypeError(
+                f"{leaf.key} cannot be a uint64, which torch cannot mask or gather in a batch. "
+                "Use int64 there; state and scratch may be uint64"
+            )
+
+
 def _pack_tables(tables: Mapping[str, object]) -> tuple[dict[str, Slot], torch.Tensor]:
     slots, words, size = {}, [torch.empty(0, dtype=torch.int32, device="cpu")], 0
     for name, value in tables.items():
         values = checks.tensor(f"table {name}", value).cpu()
         dtype = float if values.is_floating_point() else bool if values.dtype is torch.bool else int
-        field = Field(values.shape, dtype)
+        field = _WordField(values.shape, dtype)
         slots[name] = Slot(size, field)
-        words.append(to_words(field.checked(f"table {name}", values)).flatten())
+        words.append(to_words(field.checked(f"table {name}", values), field).flatten())
         size += field.size
     return slots, torch.cat(words)

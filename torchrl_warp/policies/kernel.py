@@ -59,7 +59,7 @@ def generate(architecture: Architecture, base: Layout) -> tuple[Layout, ActorCod
         each.prefix: {"action_log_prob": Field(), **output_fields(each.action)}
         for each in architecture.interfaces
     }
-    layout = Layout(base.declaration, base.params, base.episode_stats, outputs)
+    layout = Layout(base.declaration, base.params, base.episode_stats, outputs, base.linked)
     networks = []
     input_leaves: list[int] = []
     for interface in architecture.interfaces:

@@ -37,6 +37,7 @@ def _call(phase: Phase, layout: Layout) -> str:
 
 
 def rules_source(rules: type[Rules], layout: Layout) -> Source:
+    layout.keep_for_linked_rules()
     every = phases(rules)
     for phase in every:
         if phase.per_agent and not layout.declaration.groups:

@@ -8,7 +8,7 @@ from tensordict import TensorDict
 
 from torchrl_warp.core.declaration import Key
 from torchrl_warp.core.threefry import MASK, threefry
-from torchrl_warp.kernels.layout import Layout, from_words, to_words
+from torchrl_warp.kernels.layout import Layout, Slot, from_words, to_words
 
 # What a state holds under "episode", and the word of the row that each is.
 _EPISODE = {
@@ -30,21 +30,21 @@ class Store:
         with torch.inference_mode(False):  # it must stay writable outside that mode
             self.words = torch.zeros(shape, dtype=torch.int32, device=device)
 
-    def _columns(self, first: int, count: int) -> torch.Tensor:
-        return (self.words.T if self.layout.lanes else self.words)[:, first : first + count]
+    def _columns(self, slot: Slot) -> torch.Tensor:
+        return _columns(self.words.T if self.layout.lanes else self.words, slot.words)
 
     def read(self, name: Key) -> torch.Tensor:
         """A copy of shape `[rows, ...]`."""
         slot = self.layout.slots[name]
-        return from_words(self._columns(slot.word, slot.field.size), slot.field)
+        return from_words(self._columns(slot), slot.field)
 
     def write(
         self, name: Key, values: torch.Tensor | int, mask: torch.Tensor | None = None
     ) -> None:
         """Sets checked values, one for all rows or one each, in the rows of `mask`."""
         slot = self.layout.slots[name]
-        target = self._columns(slot.word, slot.field.size)
-        words = to_words(torch.as_tensor(values, device=target.device)).reshape(-1, slot.field.size)
+        target = self._columns(slot)
+        words = to_words(torch.as_tensor(values, device=target.device), slot.field)
         target.copy_(words if mask is None else torch.where(mask.view(-1, 1), words, target))
 
     def seed(self, seed: int, first_row: int) -> None:
@@ -72,6 +72,10 @@ class Store:
         return values
 
 
+def _columns(rows: torch.Tensor, words: range, first_word: int = 0) -> torch.Tensor:
+    return rows[:, words.start - first_word : words.stop - first_word]
+
+
 def _entry(what: str, mapping: Mapping[str, Any], name: str) -> Any:
     if not hasattr(mapping, "keys"):
         raise TypeError(f"{what} must be a TensorDict or a dict, got {type(mapping).__name__}")
@@ -97,14 +101,18 @@ def checked_fields(
 
 def pack_pool(layout: Layout, states: Mapping[str, Any]) -> torch.Tensor:
     """The `[starts, state words]` tensor that kernels reset from."""
-    fields = checked_fields(layout, "reset_pool", states, None).values()
-    return torch.cat([to_words(values).reshape(len(values), -1).cpu() for values in fields], 1)
+    fields, words = checked_fields(layout, "reset_pool", states, None), layout.state_words
+    starts = len(next(iter(fields.values())))
+    pool = torch.zeros(starts, len(words), dtype=torch.int32, device="cpu")
+    for name, values in fields.items():
+        slot = layout.slots[name]
+        _columns(pool, slot.words, words.start).copy_(to_words(values, slot.field))
+    return pool
 
 
 def unpack_pool(layout: Layout, pool: torch.Tensor) -> dict[str, torch.Tensor]:
-    fields = layout.declaration.state
-    columns = pool.split([field.size for field in fields.values()], 1)
+    slots = {name: layout.slots["state", name] for name in layout.declaration.state}
     return {
-        name: from_words(words, field)
-        for (name, field), words in zip(fields.items(), columns, strict=True)
+        name: from_words(_columns(pool, slot.words, layout.state_words.start), slot.field)
+        for name, slot in slots.items()
     }
