@@ -54,6 +54,7 @@ def test_doctor_on_a_working_machine(capsys, monkeypatch):
     found = findings(capsys)
     assert found["on cpu"][0] == found["cache"][0] == "ok"
     assert toolchain.find_cxx() in found["C++"][1]
+    assert ("compiles Pendulum" in found["nvcc"][1]) == bool(toolchain.find_nvcc())
 
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert main(["doctor"]) == 0  # the cache is filled now
@@ -72,3 +73,14 @@ def test_doctor_says_what_to_fix(capsys, monkeypatch, tmp_path):
     tmp_path.chmod(0o777)
     assert main(["doctor"]) == 1
     assert "chmod go-w" in findings(capsys)["cache"][1]
+
+
+def test_doctor_fails_an_nvcc_that_only_tells_its_version(capsys, monkeypatch, tmp_path):
+    nvcc = tmp_path / "nvcc"
+    nvcc.write_text('#!/bin/sh\n[ "$1" = --version ] && echo 13.0 || { echo bad PTX; exit 1; }')
+    nvcc.chmod(0o700)
+    monkeypatch.setattr(toolchain, "find_nvcc", lambda: str(nvcc))
+    assert main(["doctor"]) == 1
+    printed = capsys.readouterr().out
+    assert "FAILED  nvcc" in printed
+    assert "bad PTX" in printed

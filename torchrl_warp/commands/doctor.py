@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 
 from torchrl_warp import registry
-from torchrl_warp.kernels import cache, toolchain
+from torchrl_warp.kernels import cache, codegen, toolchain
 from torchrl_warp.kernels.toolchain import Recipe
 
 
@@ -46,6 +46,23 @@ def _compiler(recipe: Recipe) -> str:
     return f"{recipe.compiler}: {version[0] if version else 'unknown version'}"
 
 
+def _nvcc() -> str:
+    """Its parts come in several packages, and a mismatch shows only when they compile."""
+    has_gpu = torch.cuda.is_available()
+    recipe = toolchain.kernel_recipe(torch.device("cuda")) if has_gpu else toolchain.cuda_recipe(90)
+    found = _compiler(recipe)
+    if toolchain.find_cxx() is None:
+        raise _AbsentError(f"{found}, which cannot work without a C++ compiler")
+    engine = registry.make("Pendulum", device="cpu").engine
+    source = codegen.kernel_source(engine.layout, engine.rules, "cuda", codegen.ActorCode())
+    try:
+        cache.try_compiling(source, recipe)
+    except toolchain.BuildError as error:
+        advice = "install the `cuda` extra, which matches all of nvcc's packages to torch's"
+        raise toolchain.BuildError(f"{found} cannot compile a kernel: {advice}\n{error}") from error
+    return f"{found}; compiles Pendulum"
+
+
 def _gpus() -> str:
     if torch.version.cuda is None:
         raise _AbsentError("this torch has no CUDA: to use a GPU, install a CUDA build")
@@ -70,7 +87,7 @@ def run(arguments: argparse.Namespace) -> int:
         "CPU": _cpu,
         "GPU": _gpus,
         "C++": lambda: _compiler(toolchain.cpu_recipe()),
-        "nvcc": lambda: _compiler(toolchain.cuda_recipe(90)),
+        "nvcc": _nvcc,
         "cache": _cache,
         "on cpu": _trial("cpu"),
         **{f"on cuda:{i}": _trial(f"cuda:{i}") for i in range(torch.cuda.device_count())},

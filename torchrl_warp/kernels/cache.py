@@ -54,6 +54,12 @@ def build(source: str, recipe: Recipe, extra: LinkInputs | None = None) -> Path:
         raise _unusable(str(error)) from error
 
 
+def try_compiling(source: str, recipe: Recipe) -> None:
+    """Raises unless the compiler works now, whatever the cache holds."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _compile({f"source{recipe.suffix}": source.encode()}, recipe, Path(scratch))
+
+
 def _unusable(reason: str) -> BuildError:
     return BuildError(
         f"cannot use the kernel cache {cache_dir()}: {reason}. "
