@@ -1,15 +1,17 @@
-"""Builds, tests and benchmarks everything on a GPU, with no network and within a time limit."""
+"""Tests and then benchmarks everything on a GPU, with no network and within a time limit."""
 
 import argparse
-import ast
 import json
 import os
+import re
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,98 +21,103 @@ from rich.markup import escape
 from rich.table import Table
 
 import torchrl_warp as tw
-from benchmarks.harness.cases import Case
+from benchmarks import failure_log
+from benchmarks.gpu_speed import TRIALS
 from benchmarks.harness.steps import ROOT, Step
-from benchmarks.rollout import abbreviate
 from torchrl_warp.kernels import toolchain
 
 PYTHON = sys.executable
-PYTEST = (PYTHON, "-m", "pytest", "-q", "--tb=short", "--disable-warnings")
-CHECKS_SHARE = 0.65  # of the time; benchmarks come after them, and have the GPU to themselves
+SECONDS, QUICK_SECONDS = 570, 170
+QUICK_ENVS = ("CartPole", "TagGridWorld", "TagContinuous")  # one for each kind of row and search
+QUICK_TRIALS = 3
+DEVICE_TESTS = "tests/runtime/test_cuda_device.py"
+NEED_NO_GPU = "--ignore-glob=tests/kernels/test_cuda_*"
 
-_THOUSAND_AGENTS = {"num_taggers": 999, "grid_length": 100, "use_full_observation": False}
-_TEN_NEAREST = {"use_full_observation": False, "num_other_agents_observed": 10}
-CASES = [
-    Case("CartPole", 2**20),
-    Case("CartPole", 4096, policy="mlp"),
-    Case("CartPole", 65_536, policy="mlp"),
-    Case("TagGridWorld", 2000, _THOUSAND_AGENTS),
-    Case("TagGridWorld", 65_536, {"num_taggers": 4}),
-    Case("TagGridWorld", 2000, {"num_taggers": 100}),
-    Case("TagContinuous", 2000, {"num_taggers": 10, "num_runners": 100, **_TEN_NEAREST}),
-    Case("CartPole", 4096, policy="torch"),
-]
-
-_BUILD = """
-import sys, torchrl_warp as tw
-env = tw.make(sys.argv[1], 2, device=sys.argv[2])
-env.rollout(2, tw.MLPActor(env))
-"""
+Result = dict[str, Any]
 
 
-def example_environments(root: Path = ROOT) -> Iterator[str]:
-    """Each class under examples/ with a base named like `Env`, as FILE.py:CLASS."""
-    for path in sorted(root.glob("examples/**/*.py")):
-        for node in ast.parse(path.read_text()).body:
-            if isinstance(node, ast.ClassDef) and any(
-                ast.unparse(base).endswith("Env") for base in node.bases
-            ):
-                yield f"{path.relative_to(root)}:{node.name}"
+def examples(root: Path = ROOT) -> list[Path]:
+    """The scripts under examples/. Each uses the GPU if there is one."""
+    paths = sorted(root.glob("examples/**/*.py"))
+    return [path.relative_to(root) for path in paths if '"__main__"' in path.read_text()]
 
 
-def builds(device: str) -> list[Step]:
-    return [Step(f"build {name}", [PYTHON, "-c", _BUILD, name, device]) for name in tw.registered()]
+@dataclass(frozen=True)
+class Schedule:
+    """The steps of one run. Some leave a log of their failures in the folder `logs`."""
+
+    device: str
+    quick: bool
+    logs: Path
+
+    def correctness(self) -> list[Step]:
+        """They run side by side, so the longest come first."""
+        tests = [DEVICE_TESTS] if self.quick else ["-k", "cuda", NEED_NO_GPU]
+        tools = ["memcheck"] if self.quick else ["racecheck", "memcheck", "synccheck"]
+        scripts = [path for path in examples() if not self.quick or path.stem == "ppo"]
+        return [
+            self.pytest("CUDA tests", ["-n", "8", *tests]),
+            *map(self._sanitizer, tools),
+            *map(self._checker, QUICK_ENVS if self.quick else tw.registered()),
+            *(self._step(str(path), [PYTHON, str(path)]) for path in scripts),
+        ]
+
+    def speed(self, only_build: bool = False) -> list[Step]:
+        command = [PYTHON, "-m", "benchmarks.gpu_speed", "--device", self.device]
+        command += ["--build"] if only_build else []
+        command += ["--most-rows", "64"] if self.device == "cpu" else []
+        names = list(TRIALS)[: QUICK_TRIALS if self.quick else None]
+        verb = "build for " if only_build else ""
+        return [Step(verb + name, [*command, "--trials", name]) for name in names]
+
+    def log(self, step: str) -> Path:
+        return self.logs / f"{re.sub(r'[^A-Za-z0-9]+', '-', step)}.log"
+
+    def _step(self, name: str, command: list[str], **variables: str) -> Step:
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        return Step(name, command, {"OMP_NUM_THREADS": "2", "PYTHONPATH": path, **variables})
+
+    def pytest(
+        self, name: str, arguments: list[str], under: Sequence[str] = (), **variables: str
+    ) -> Step:
+        command = [*under, PYTHON, "-m", "pytest", "-q", "--tb=short", "--disable-warnings"]
+        variables[failure_log.FILE_VARIABLE] = str(self.log(name))
+        return self._step(name, [*command, "-p", failure_log.__name__, *arguments], **variables)
+
+    def _sanitizer(self, tool: str) -> Step:
+        places = (os.environ.get("PATH", ""), str(Path(toolchain.find_nvcc() or "").parent))
+        program = shutil.which("compute-sanitizer", path=os.pathsep.join(places))
+        name = f"compute-sanitizer {tool}"
+        command = [program or "compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+        command += ["--kernel-name", "kns=N2tw"]  # the mangled namespace of our kernels
+        command += ["--target-processes", "application-only"]
+        command += ["--log-file", str(self.log(name).with_suffix(".txt"))]
+        tests = [DEVICE_TESTS, "-k", "CartPole" if self.quick else "same_bits or bad_action"]
+        # With torch's cache, an overrun would land in memory that is allocated.
+        return self.pytest(name, tests, command, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+
+    def _checker(self, name: str) -> Step:
+        command = [PYTHON, "-m", "torchrl_warp", "check", name]
+        command += ["--config", '{"episode_length": 20}'] if self.quick else []
+        return self._step(f"check {name}", [*command, "--devices", *sorted({"cpu", self.device})])
 
 
-def sanitizer(tool: str) -> Step:
-    places = (os.environ.get("PATH", ""), str(Path(toolchain.find_nvcc() or "").parent))
-    program = shutil.which("compute-sanitizer", path=os.pathsep.join(places))
-    command = [program or "compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-    command += ["--kernel-name", "kns=run_tiles", "--target-processes", "application-only"]
-    command += [*PYTEST, "tests/runtime/test_cuda_device.py", "-k", "same_bits or bad_action"]
-    # With torch's cache, an overrun would land in memory that is allocated.
-    return Step(f"compute-sanitizer {tool}", command, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
-
-
-def checks(device: str) -> list[Step]:
-    """The longest come first."""
-    gpu_less = (
-        "--ignore=tests/kernels/test_cuda_build.py",
-        "--ignore=tests/kernels/test_cuda_emulation.py",
-    )
-    checker = (PYTHON, "-m", "torchrl_warp", "check")
-    return [
-        Step("CUDA tests", [*PYTEST, "-n", "8", "-k", "cuda", *gpu_less], {"OMP_NUM_THREADS": "2"}),
-        *map(sanitizer, ["racecheck", "memcheck", "synccheck"]),
-        *(
-            Step(f"check {name}", [*checker, name, "--devices", *sorted({"cpu", device})])
-            for name in [*tw.registered(), *example_environments()]
-        ),
-    ]
-
-
-def benchmark(case: Case, device: str, deadline: float) -> dict[str, Any]:
-    command = [PYTHON, "-m", "benchmarks.rollout", "--device", device, "--env", case.env]
-    command += ["--num-envs", str(case.num_envs), "--config", json.dumps(case.config)]
-    command += ["--policy", case.policy, "--peers", "--routes", "kernel", "tw.Collector"]
-    command += ["stock Collector"] if case.policy == "torch" else []
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "benchmark.json")
-        name = f"benchmark {case.env} x {case.num_envs:,}, {case.policy} policy"
-        result = Step(name, [*command, "--json", str(path)]).run(deadline)
-        return result | (json.loads(path.read_text()) if result["status"] == "passed" else {})
-
-
-def run_all(device: str, seconds: float) -> Iterator[dict[str, Any]]:
-    start = time.monotonic()
+def run_all(schedule: Schedule, seconds: float) -> Iterator[Result]:
+    """Benchmarks get the time that is left, and the GPU to themselves."""
+    deadline = time.monotonic() + seconds
     with ThreadPoolExecutor(max((os.cpu_count() or 1) // 2, 1)) as pool:
-        for steps in (builds(device), checks(device)):
-            yield from pool.map(lambda step: step.run(start + CHECKS_SHARE * seconds), steps)
-    for case in CASES:
-        yield benchmark(case, device, start + seconds)
+        steps = [*schedule.correctness(), *schedule.speed(only_build=True)]
+        for finished in as_completed([pool.submit(step.run, deadline) for step in steps]):
+            result = finished.result()
+            logs = sorted(schedule.logs.glob(f"{schedule.log(result['name']).stem}.*"))
+            yield result | {"logs": {log.name: log.read_text(errors="replace") for log in logs}}
+    for step in schedule.speed():
+        result = step.run(deadline)
+        figures = re.findall(r'^\{"trial".*$', result["output"], re.MULTILINE)
+        yield result | {"figures": [json.loads(line) for line in figures]}
 
 
-def prerequisites(device: str) -> dict[str, Any]:
+def prerequisites(device: str) -> Result:
     """Without these the tests would skip, and skipping is not passing."""
     needs = {"a GPU": torch.cuda.is_available(), "nvcc": toolchain.find_nvcc()}
     lacking = [name for name, present in needs.items() if not present and device != "cpu"]
@@ -118,23 +125,27 @@ def prerequisites(device: str) -> dict[str, Any]:
     return {"name": "GPU and nvcc", "status": status, "seconds": 0, "output": output}
 
 
-def summary(result: dict[str, Any]) -> str:
-    def rate(row: dict[str, Any]) -> str:
-        if "skipped" in row:
-            return row["skipped"]
-        share = row.get("bytes_per_s", 0) / result["machine"]["fill_bytes_per_s"]
-        steps = f"{abbreviate(row['env_steps_per_s'])} steps/s"
-        return f"{steps}, {share:.0%} of the fill rate" if share else steps
+def circumstances() -> dict[str, Any]:
+    """What a figure must be quoted with."""
+    commit = None
+    if shutil.which("git"):
+        describe = ["git", "describe", "--always", "--dirty"]
+        commit = subprocess.run(describe, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+    return {
+        "card": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "commit": commit or None,
+        "python": sys.version,
+        "torch": torch.__version__,
+        "cuda": torch.version.cuda,
+    }
 
-    if "results" in result:
-        return "\n".join(f"{row['route']}: {rate(row)}" for row in result["results"])
-    return result["output"].strip().rpartition("\n")[2][:200]
 
-
-def tabulate(results: Sequence[dict[str, Any]]) -> Table:
-    table = Table("step", "status", "seconds", "result")
+def tabulate(results: Sequence[Result], caption: str) -> Table:
+    table = Table("step", "status", "seconds", "result", caption=escape(caption))
     for result in results:
-        cells = (result["name"], result["status"], f"{result['seconds']:.0f}", summary(result))
+        last_line = result["output"].strip().rpartition("\n")[2].strip()
+        summary = last_line.removeprefix(f"{result['name']}: ")[:200]
+        cells = (result["name"], result["status"], f"{result['seconds']:.0f}", summary)
         table.add_row(*map(escape, cells))
     return table
 
@@ -142,25 +153,28 @@ def tabulate(results: Sequence[dict[str, Any]]) -> Table:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)
     parser.add_argument("--json", type=Path, default=Path("build/gpu_check.json"), metavar="FILE")
-    parser.add_argument("--seconds", type=float, default=570, help="the time limit for it all")
+    parser.add_argument("--quick", action="store_true", help="a sample that takes three minutes")
+    parser.add_argument("--seconds", type=float, help=f"the limit ({SECONDS}, or {QUICK_SECONDS})")
     parser.add_argument("--device", default="cuda", help="'cpu' rehearses the script")
     arguments = parser.parse_args(argv)
+    seconds = arguments.seconds or (QUICK_SECONDS if arguments.quick else SECONDS)
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
+    about = circumstances()
+    results: list[Result] = []
 
-    results: list[dict[str, Any]] = []
-
-    def record(result: dict[str, Any]) -> None:
+    def record(result: Result) -> None:
         """Saves at once, so that an interrupted run loses nothing."""
         results.append(result)
         print(f"{result['name']}: {result['status']}", file=sys.stderr, flush=True)
-        versions = {"python": sys.version, "torch": torch.__version__, "cuda": torch.version.cuda}
-        arguments.json.write_text(json.dumps({**versions, "steps": results}, indent=1) + "\n")
+        arguments.json.write_text(json.dumps({**about, "steps": results}, indent=1) + "\n")
 
     record(prerequisites(arguments.device))
     if results[0]["status"] == "passed":
-        for result in run_all(arguments.device, arguments.seconds):
-            record(result)
-    Console(width=max(Console().width, 140)).print(tabulate(results))
+        with tempfile.TemporaryDirectory() as logs:
+            for result in run_all(Schedule(arguments.device, arguments.quick, Path(logs)), seconds):
+                record(result)
+    caption = f"{about['card']}, commit {about['commit']}; tracebacks are in {arguments.json}"
+    Console(width=max(Console().width, 160)).print(tabulate(results, caption))
     return int(any(result["status"] != "passed" for result in results))
 
 

@@ -7,10 +7,20 @@ import time
 import pytest
 import torch
 
-from benchmarks import gpu_check
+from benchmarks import gpu_check, gpu_speed
 from benchmarks.harness.steps import Step
 
 SLEEPING_CHILD = "import subprocess; print('begun'); subprocess.run(['sleep', '600'])"
+FAILING_THEN_KILLED = """
+import os, pytest
+
+@pytest.mark.parametrize("number", range(30))
+def test_fails(number):
+    raise ValueError(f"cause {number}: {'x' * 1000}")
+
+def test_dies():
+    os._exit(1)
+"""
 
 
 @pytest.mark.parametrize(
@@ -37,8 +47,31 @@ def test_no_gpu_is_a_failure(tmp_path, monkeypatch, capsys):
     assert "needs a GPU" in capsys.readouterr().out
 
 
-def test_examples_are_found_without_running_them(tmp_path):
-    (tmp_path / "examples/maze").mkdir(parents=True)
-    source = "class Maze(tw.Env): ...\nclass Critic(nn.Module): ...\nraise SystemExit"
-    (tmp_path / "examples/maze/maze.py").write_text(source)
-    assert list(gpu_check.example_environments(tmp_path)) == ["examples/maze/maze.py:Maze"]
+def test_a_test_run_that_is_stopped_keeps_every_traceback(tmp_path, monkeypatch):
+    (tests := tmp_path / "test_many.py").write_text(FAILING_THEN_KILLED)
+    schedule = gpu_check.Schedule("cpu", quick=True, logs=tmp_path)
+    step = schedule.pytest("many", [str(tests), "--rootdir", str(tmp_path)])
+    monkeypatch.setattr(gpu_check.Schedule, "correctness", lambda self: [step])
+    monkeypatch.setattr(gpu_check.Schedule, "speed", lambda self, **options: [])
+    (result,) = gpu_check.run_all(schedule, 100)
+    assert result["status"] == "failed"
+    (log,) = result["logs"].values()
+    assert all(f"ValueError: cause {number}:" in log for number in range(30))
+
+
+@pytest.mark.parametrize("quick", [False, True])
+def test_every_file_that_a_step_names_exists(quick, tmp_path):
+    steps = gpu_check.Schedule("cuda", quick, tmp_path).correctness()
+    files = {word for step in steps for word in step.command if word.endswith(".py")}
+    assert "examples/ppo.py" in files
+    assert ("examples/maze.py" in files) != quick
+    assert "examples/support.py" not in files
+    assert all((gpu_check.ROOT / file).is_file() for file in files)
+
+
+def test_a_speed_is_shown_beside_its_target(capsys):
+    name = "CartPole, 2^20 x 100"
+    gpu_speed.main(["--device", "cpu", "--most-rows", "4", "--seconds", "0.001", "--trials", name])
+    figures, line = capsys.readouterr().out.splitlines()
+    assert json.loads(figures)["steps"] == 100
+    assert "(MISSES 25.0 G steps/s)" in line
