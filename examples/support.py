@@ -17,6 +17,7 @@ from torch import distributed
 from torchrl.envs import ExplorationType, set_exploration_type
 
 import torchrl_warp as tw
+from torchrl_warp.env.checkpoint import load as load_checkpoint
 
 CHECKPOINT = "checkpoint.pt"
 CHECKPOINT_EVERY = 10  # iterations
@@ -61,7 +62,10 @@ def parse_arguments(description: str | None, presets: Mapping[str, Any]) -> tupl
     if options.resume:
         if not (options.resume / CHECKPOINT).exists():
             parser.error(f"there is no {CHECKPOINT} in {options.resume}")
-        checkpoint = load(options.resume)
+        try:
+            checkpoint = load(options.resume)
+        except ValueError as error:
+            parser.error(str(error))
         saved = checkpoint["settings"]
         if saved.keys() != asdict(first).keys():
             parser.error(f"{options.resume} was saved by another script")
@@ -114,7 +118,7 @@ def rank_and_size() -> tuple[int, int]:
 
 
 def load(folder: Path) -> dict[str, Any]:
-    return torch.load(folder / CHECKPOINT, map_location="cpu", weights_only=True)
+    return load_checkpoint(folder / CHECKPOINT)
 
 
 def save(agent: Agent, curve: list[dict[str, float]], folder: Path) -> None:

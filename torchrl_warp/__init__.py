@@ -9,7 +9,6 @@ from torchrl_warp.core.declaration import Continuous, Declaration, Discrete, Fie
 from torchrl_warp.core.reference import Reference
 from torchrl_warp.drawing import colours
 from torchrl_warp.drawing.canvas import Canvas, Scene
-from torchrl_warp.env import patches  # noqa: F401 (importing the patches installs them)
 from torchrl_warp.env.base import Env
 from torchrl_warp.kernels.cache import BuildError
 from torchrl_warp.policies.actor import MLPActor

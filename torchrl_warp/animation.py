@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torchrl.envs import EnvBase
 
-from torchrl_warp.compat.internals import Policy, as_policy, base_of
+from torchrl_warp.compat.envs import Policy, as_policy, base_of
 from torchrl_warp.core import checks
 from torchrl_warp.drawing.rendering import row_indices
 from torchrl_warp.env.base import Env

@@ -11,17 +11,22 @@ from torchrl.envs import EnvBase
 import torchrl_warp as tw
 from benchmarks.harness.cases import HIDDEN
 from benchmarks.harness.timing import Job
-from torchrl_warp.batches.batch import Batch, run_plan
-from torchrl_warp.batches.rollout import plan_for
+from torchrl_warp.batches import in_kernel, planner
+from torchrl_warp.batches.batch import Batch
 
 
 def kernel(env: tw.Env, policy: Any, steps: int) -> Job | None:
     """The rollout op alone, writing a whole batch again and again."""
-    if (plan := plan_for(env, policy)) is None:
+    route = planner.plan(env, policy, {})
+    if (pipeline := route.pipeline) is None or (actions := route.actions) is None:
         return None
-    batch, layout = Batch(env, steps), plan.layout or env.engine.layout
+    batch = Batch(pipeline.stepper, steps)
+    layout = actions.load_actor()[1] if actions.load_actor else env.engine.layout
     root, after = batch.allocate_leaves(layout.root), batch.allocate_leaves(layout.next, ("next",))
-    return Job(lambda: run_plan(env, plan, range(steps), steps, root, after), env.num_envs * steps)
+    return Job(
+        lambda: in_kernel.run(pipeline, actions, range(steps), steps, root, after),
+        env.num_envs * steps,
+    )
 
 
 def step_and_maybe_reset(env: EnvBase, policy: Any, steps: int) -> Job:

@@ -55,7 +55,7 @@ def collect(device, policy, capture):
     env = tw.make("Pendulum", 6, device=device, seed=0, episode_length=5)
     collector = tw.Collector(env, policy, frames_per_batch=24, capture_policy=capture)
     if device == "cpu":
-        collector.replayer = Replayer(capture, HostGraphs())
+        collector.replayer = Replayer(HostGraphs())
     return collector, iter(collector)
 
 
@@ -114,8 +114,8 @@ class Doubling(nn.Module):
 @pytest.mark.parametrize(
     ("layer", "capture", "reason"),
     [
-        (Counting, None, "the policy contains Counting, which is no library's module"),
-        (Waiting, True, "the policy waits for the device"),
+        (Counting, None, "the policy contains Counting, which may do something else on each call"),
+        (Waiting, True, "the policy or a transform waits for the device"),
         (nn.Tanh, False, "capture_policy is False"),
         (Doubling, True, None),
     ],

@@ -13,7 +13,7 @@ from torchrl.data import LazyTensorStorage, ReplayBuffer
 from torchrl.envs import ActionDiscretizer, EnvBase, PendulumEnv, TransformedEnv
 
 import torchrl_warp as tw
-from torchrl_warp.compat import internals
+from torchrl_warp.compat import collectors, envs, tensordicts
 
 CPU, IDS = torch.device("cpu"), ("collector", "traj_ids")
 
@@ -33,7 +33,7 @@ def collector(policy=None, **options):
 def test_no_other_module_imports_a_private_name():
     for path in Path(tw.__file__).parent.glob("**/*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and path.name != "internals.py":
+            if isinstance(node, ast.ImportFrom) and path.parent.name != "compat":
                 parts = [*(node.module or "").split("."), *(name.name for name in node.names)]
                 is_private = any(part.startswith("_") for part in parts)
                 assert not (parts[0] in ("torchrl", "tensordict") and is_private), path
@@ -41,18 +41,18 @@ def test_no_other_module_imports_a_private_name():
 
 def test_entries_and_new_tensordict():
     values = {"a": torch.ones(2, 3)}
-    made = internals.new_tensordict(dict(values), torch.Size([2]), CPU, ["time"])
+    made = tensordicts.new_tensordict(dict(values), torch.Size([2]), CPU, ["time"])
     usual = TensorDict(values, [2], CPU, names=["time"])
     assert (made.batch_size, made.device, made.names) == ((2,), CPU, ["time"])
     assert vars(made).keys() <= vars(usual).keys() | set(dir(TensorDict))
-    internals.entries(made)["b"] = usual["b"] = torch.zeros(2)
+    tensordicts.entries(made)["b"] = usual["b"] = torch.zeros(2)
     assert (made == usual).all()
     assert (made.clone()[1] == usual[1]).all()
 
 
 def test_accepts_entries():
     plain, shape = TensorDict(batch_size=[2], device=CPU), torch.Size([2])
-    assert internals.accepts_entries(plain, shape, CPU)
+    assert tensordicts.accepts_entries(plain, shape, CPU)
     for other in (
         plain[:1],
         plain.copy().clear_device_(),
@@ -60,17 +60,17 @@ def test_accepts_entries():
         plain.copy().lock_(),
         lazy_stack(list(plain)),
     ):
-        assert not internals.accepts_entries(other, shape, CPU)
+        assert not tensordicts.accepts_entries(other, shape, CPU)
 
 
 def test_as_policy_wraps_a_plain_module():
     env, layer = pendulum(), torch.nn.Linear(3, 1)
-    acted = internals.as_policy(layer, env, False)(env.reset())
+    acted = envs.as_policy(layer, env, False)(env.reset())
     assert torch.equal(acted["action"], layer(acted["observation"]))
 
 
 def test_stepping_methods_exist():
-    assert all(callable(getattr(EnvBase, name)) for name in internals.STEPPING_METHODS)
+    assert all(callable(getattr(EnvBase, name)) for name in envs.STEPPING_METHODS)
 
 
 def test_step_and_maybe_reset_goes_through_the_hook():
@@ -183,9 +183,9 @@ def test_the_pool_of_trajectory_ids():
     held = collector()
     state = held.state_dict()
     assert held.next_trajectory_id == 3
-    with held.free_trajectory_id(CPU) as free:
+    with held.free_trajectory_id() as free:
         free += 2**40
-    held.start_new_trajectories()
+    collectors.abandon_trajectories(held)
     assert (held.carried[IDS] - 2**40).tolist() == [3, 4, 5]
     held.rewind_trajectory_ids(state)
     assert held.next_trajectory_id == 3

@@ -76,7 +76,7 @@ def test_batches_are_contiguous_and_keep_episode_stats(make):
 @pytest.mark.parametrize("random", [False, True])
 def test_max_frames_per_traj(make, random):
     ours, stock = pair(make, random, max_frames_per_traj=2)
-    assert "TransformedEnv" in ours.slow_path_reason
+    assert ours.slow_path_reason is None
     assert_same_batches(ours, stock)
 
 

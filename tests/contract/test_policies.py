@@ -188,17 +188,16 @@ class Counting(TensorDictModule):
 
 
 @pytest.mark.filterwarnings("error::FutureWarning")
-def test_only_a_policy_that_needs_transforms_is_told_to_add_them():
+def test_a_policy_gets_the_transforms_that_it_needs_and_no_others():
     def collector(policy, **options):
         env = tw.make("Pendulum", 5, episode_length=4, episode_stats=True)
         return tw.Collector(env, policy, frames_per_batch=45, **options)
 
     plain = TensorDictModule(torch.nn.Linear(3, 1), ["observation"], ["action"])
-    assert tw.Collector(tw.make("Pendulum"), plain, frames_per_batch=1).slow_path_reason is None
-    with pytest.raises(FutureWarning, match="TensorDictPrimer"):
-        collector(Counting())
-    batch = next(iter(collector(Counting(), auto_register_policy_transforms=True)))
-    assert torch.equal(batch["memory"].long(), batch["step_count"])
+    assert isinstance(tw.Collector(tw.make("Pendulum"), plain, frames_per_batch=1).env, tw.Env)
+    for options in {}, {"auto_register_policy_transforms": True}:
+        batch = next(iter(collector(Counting(), **options)))
+        assert torch.equal(batch["memory"].long(), batch["step_count"])
 
 
 def test_a_policy_may_change_dtypes_between_steps(make):

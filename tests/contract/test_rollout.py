@@ -68,7 +68,7 @@ def test_a_horizon_may_end_anywhere_in_the_kernels_write_buffer(make):
 def test_a_rollout_cut_into_short_kernel_calls_is_the_same(make, monkeypatch):
     whole = make().rollout(9, **NONSTOP)
     early = make().rollout(9)
-    monkeypatch.setattr("torchrl_warp.batches.batch._WORK_PER_CALL", 1)
+    monkeypatch.setattr("torchrl_warp.batches.in_kernel._WORK_PER_CALL", {"cpu": 1, "cuda": 1})
     assert_same(make().rollout(9, **NONSTOP), whole)
     assert_same(make().rollout(9, actions=whole.unbind(1), **NONSTOP), whole)
     assert_same(make().rollout(9), early)

@@ -152,7 +152,7 @@ def test_a_checkpoint_knows_its_configuration():
         tw.make(
             "TagGridWorld", starting_location_x=[0, 1, 2], grid_length=4, **start
         ).load_state_dict(state)
-    with pytest.raises(ValueError, match="start_x"):
+    with pytest.raises(ValueError, match="starting_location_x"):
         tw.make("TagGridWorld", starting_location_x=[2, 1, 0], **start).load_state_dict(state)
     with pytest.raises(ValueError, match="TagGridWorld"):
         tw.make("Pendulum").load_state_dict(state)

@@ -1,5 +1,6 @@
 """Ctrl-C, and a policy that raises."""
 
+import copy
 import inspect
 import itertools
 import os
@@ -83,9 +84,11 @@ def test_collection_goes_on_wherever_ctrl_c_falls(path, device):
     collector = tw.Collector(outer, policy, frames_per_batch=6)
     number = 0
     while interrupt_at_call(number, lambda: next(iter(collector))):
-        view = env.set_state(env.get_state())
-        batch = next(iter(collector))
-        assert_same(batch[:, 0].select(*view.keys(True, True)), view)
+        view = copy.deepcopy(env).stepper.observe()
+        first = next(iter(collector))[:, 0].select(*view.keys(True, True))
+        playing = ~view["done"].squeeze(-1)
+        assert_same(first[playing], view[playing])
+        assert not first["done"].any()
         number += 1
     assert number > 20
     assert_usable(env)

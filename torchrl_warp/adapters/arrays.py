@@ -71,7 +71,7 @@ class ArrayEnv:
         given = [self._action(*pair) for pair in zip(self._actions, actions, strict=True)]
         if env.is_native:
             return self._arrays(self._next, engine.step(given, rows, restart))
-        root = env.view_tree.build(engine.observe()).update(env.action_tree.build(given))
+        root = env.stepper.observe().update(env.stepper.action_tree.build(given))
         after = env.step(root if rows is None else root.set("_step", rows))["next"]
         arrays = self._arrays(self._next, [after[key] for key in self._next])
         if restart and arrays["done",].any():

@@ -1,17 +1,16 @@
 """Moves the tensors of single steps into a `[rows, steps]` batch."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
 
+from torchrl_warp.batches.batch import Batch
 from torchrl_warp.compat.tree import flatten
 from torchrl_warp.core.declaration import Key
+from torchrl_warp.kernels.layout import Leaf
 from torchrl_warp.runtime import ops
-
-if TYPE_CHECKING:
-    from torchrl_warp.batches.batch import Batch
 
 # One step touches a cache line for every row of every tensor. So steps wait in a window that fits
 # the cache, and go into the batch together.
@@ -20,12 +19,14 @@ _MOST_WINDOW_STEPS = 32
 
 
 class Recorder:
-    def __init__(self, batch: "Batch") -> None:
-        engine = batch.env.engine
-        fitting = _WINDOW_BYTES[engine.device.type] // (engine.rows * engine.layout.step_bytes)
+    """`after` names the "next" tensors that each step brings beside its TensorDict."""
+
+    def __init__(self, batch: Batch, after: Sequence[Leaf], step_bytes: int) -> None:
+        fitting = _WINDOW_BYTES[batch.device.type] // (batch.rows * step_bytes)
         self._window = max(min(fitting, _MOST_WINDOW_STEPS, batch.steps // 2), 1)
-        self._batch, self._on_cpu = batch, engine.device.type == "cpu"
-        self._next_keys: list[Key] = [("next", *leaf.key) for leaf in engine.layout.next]
+        self._batch, self._on_cpu = batch, batch.device.type == "cpu"
+        self._next_keys: list[Key] = [("next", *leaf.key) for leaf in after]
+        batch.allocate_leaves(after, ("next",))
         self._seen: list[Key] = []  # the keys of the last root
         self._root_keys: list[Key] = []  # those of them that are recorded
         self._waiting: list[Any] = []  # step after step: the root's values, then "next"
@@ -33,13 +34,13 @@ class Recorder:
         self._is_plain = True
         self._non_tensors: dict[Key, dict[int, Any]] = {}
 
-    def add(self, root: TensorDictBase, view: Sequence[Any], after: Sequence[Any]) -> None:
-        """Records one step. `view` has the root's tensors that came from the environment."""
+    def add(self, root: TensorDictBase, fresh: Sequence[Any], after: Sequence[Any]) -> None:
+        """Records one step. `fresh` has tensors that no later step will write to."""
         values = flatten(root)
         if list(values) != self._seen:
             self._flush()
             self._change_keys(root, values)
-        ours, waiting = set(map(id, view)), self._waiting
+        ours, waiting = set(map(id, fresh)), self._waiting
         for key in self._root_keys:
             value = values[key]
             if id(value) in ours and not value.requires_grad:
@@ -101,3 +102,32 @@ class Recorder:
         stacked = torch.stack(run, 1) if len(run) > 1 else run[0].unsqueeze(1)
         values[key] = values[key].to(torch.promote_types(stacked.dtype, values[key].dtype))
         values[key][:, self._first : self._first + len(run)] = stacked
+
+
+class Tape:
+    """Records in a CUDA graph: it keeps each step's tensors, which every replay fills again."""
+
+    def __init__(self, after: Sequence[Leaf]) -> None:
+        self._next_keys: list[Key] = [("next", *leaf.key) for leaf in after]
+        self._runs: dict[Key, list[torch.Tensor]] = {}
+        self._dims: dict[Key, tuple[int, ...]] = {}
+
+    def add(self, root: TensorDictBase, fresh: Sequence[Any], after: Sequence[Any]) -> None:
+        ours = {*map(id, fresh), *map(id, after)}
+        values = flatten(root, self._dims) | dict(zip(self._next_keys, after, strict=True))
+        kinds = {key: (type(v), v.shape, getattr(v, "dtype", None)) for key, v in values.items()}
+        if self._runs and kinds != {k: (torch.Tensor, *_kind(r[0])) for k, r in self._runs.items()}:
+            raise RuntimeError("the steps of a batch differ in their keys, shapes or dtypes")
+        for key, value in values.items():
+            self._runs.setdefault(key, []).append(value if id(value) in ours else value.clone())
+
+    def write(self, batch: Batch) -> None:
+        """The one pass that takes the steps into the batch's own memory."""
+        batch.dims.update(self._dims)
+        for key, run in self._runs.items():
+            if key in self._next_keys or batch.wants(key):
+                torch.stack(run, 1, out=batch.allocate(key, run[0].shape[1:], run[0].dtype))
+
+
+def _kind(tensor: torch.Tensor) -> tuple[torch.Size, torch.dtype]:
+    return tensor.shape, tensor.dtype

@@ -1,32 +1,26 @@
-"""`env.rollout`: picks the fastest route that gives what TorchRL's own loop would."""
+"""`env.rollout`, bare or under transforms, by the route that the planner picks."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensordict import TensorDictBase
+from torchrl.envs import EnvBase
 
-from torchrl_warp.batches import given_actions
-from torchrl_warp.batches.batch import Batch, KernelActions, run_plan
-from torchrl_warp.compat.internals import Policy, as_policy
+from torchrl_warp.batches import given_actions, in_kernel, planner
+from torchrl_warp.batches.batch import Batch
+from torchrl_warp.batches.stepwise import Loop
+from torchrl_warp.compat.envs import Policy, as_policy
 from torchrl_warp.core import checks
 from torchrl_warp.runtime.engine import ActionSource
-
-if TYPE_CHECKING:
-    from torchrl_warp.env.base import Env
-
-# Options that only TorchRL's loop serves, when they are set.
-_STOCK_ONLY = ("auto_cast_to_device", "break_when_all_done")
-
-
-def plan_for(env: "Env", policy: Any) -> KernelActions | None:
-    """How the kernel can stand in for `policy`, if it can."""
-    if policy is None:
-        return KernelActions(ActionSource.UNIFORM)
-    return policy.plan(env) if hasattr(type(policy), "runs_in_kernel") else None
+from torchrl_warp.runtime.stepper import Stepper
+from torchrl_warp.transforms.pipeline import has_own_actions
+from torchrl_warp.transforms.recurrence import with_memory
 
 
 def rollout(
-    env: "Env",
+    env: EnvBase,
+    stepper: Stepper,
     stock: Callable[..., TensorDictBase],
     max_steps: int,
     policy: Any,
@@ -35,38 +29,42 @@ def rollout(
     actions: Iterable[Any] | None = None,
     **options: Any,
 ) -> TensorDictBase:
+    """`stock` is TorchRL's own method, unbound."""
     steps = checks.integer("max_steps", max_steps, 1, 2**63 - 1)
     if actions is not None and policy is not None:
         raise ValueError("cannot pass both `policy` and `actions` to rollout()")
-    if actions is None:
-        plan = plan_for(env, policy)
-    else:
-        steps, policy, plan = given_actions.read(env, actions, steps)
+    if (primed := with_memory(env, policy)) is not env:
+        return primed.rollout(steps, policy, callback, **options)
+    planned = policy
+    if actions is not None and has_own_actions(env):
+        steps, policy, given = given_actions.read(stepper, actions, steps)
+        planned, actions = given or policy, None
 
     stops_early = options.get("break_when_any_done") in (None, True)
     start = options.get("tensordict")
-    needs_stock = (
-        not env.is_native
-        or callback is not None
-        or options.get("out") is not None
-        or any(options.get(name) for name in _STOCK_ONLY)
-        or (stops_early and plan is None)
-        or (start is not None and "_step" in start)
-    )
-    if needs_stock:
-        batch = stock(steps, policy, callback, **options)
+    obstacles = {
+        "the actions are a transform's": actions is not None,
+        "there is a callback": callback is not None,
+        "there is an `out`": options.get("out") is not None,
+        "devices are cast": options.get("auto_cast_to_device"),
+        "finished rows are padded": options.get("break_when_all_done"),
+        "the start has a step mask": start is not None and "_step" in start,
+    }
+    route = planner.plan(env, planned, obstacles)
+    if route.pipeline is None or (stops_early and route.actions is None):
+        batch = stock(env, steps, policy, callback, actions=actions, **options)
     else:
         options.pop("break_when_any_done", None)
-        batch = _fast_rollout(env, steps, policy, plan, stops_early, **options)
-    env.engine.check()
+        batch = _fast_rollout(env, route, steps, policy, stops_early, **options)
+    stepper.engine.check()
     return batch
 
 
 def _fast_rollout(
-    env: "Env",
+    env: EnvBase,
+    route: planner.Route,
     steps: int,
     policy: Any,
-    plan: KernelActions | None,
     stops_early: bool,
     *,
     auto_reset: bool = True,
@@ -80,7 +78,10 @@ def _fast_rollout(
     break_when_all_done: bool | None = None,
     out: None = None,
 ) -> TensorDictBase:
-    batch = None if stops_early else Batch(env, steps)  # refused, if too large, before the reset
+    pipeline, actions = route.pipeline, route.actions
+    assert pipeline is not None
+    # A batch that is too large is refused before the reset.
+    batch = None if stops_early else Batch(pipeline.stepper, steps)
     if auto_reset:
         start = env.reset(tensordict, set_state=set_state)
     elif tensordict is None:
@@ -88,47 +89,28 @@ def _fast_rollout(
     else:
         start = env.maybe_reset(tensordict.copy())
     start = start.to(env.device)
+    pipeline.stepper.interrupt_loop()
 
     if batch is None:
-        assert plan is not None
-        batch = Batch(env, _steps_until_done(env, plan, steps))
-        if plan.source is ActionSource.GIVEN:
-            plan = KernelActions(
-                plan.source, [each[:, : batch.steps].contiguous() for each in plan.inputs]
-            )
+        assert actions is not None
+        batch = Batch(pipeline.stepper, in_kernel.steps_until_done(pipeline, actions, steps))
+        if actions.source is ActionSource.GIVEN:
+            taken = [each[:, : batch.steps].contiguous() for each in actions.inputs]
+            actions = dataclasses.replace(actions, inputs=taken)
     # As in TorchRL, rows that finish on the last step are left finished.
     resets = 0 if stops_early else batch.steps - 1
-    if plan is None:
-        batch.fill_stepwise(_updating(as_policy(policy, env, trust_policy)), start, resets)
+    if actions is not None:
+        in_kernel.fill(pipeline, batch, actions, start, resets)
     else:
-        batch.fill(plan, start, resets)
+        act = pipeline.rand_action if policy is None else as_policy(policy, env, trust_policy)
+        Loop(pipeline, policy).fill(batch, _updating(act), start, resets)
 
     result = batch.to_tensordict(env.device)
-    if plan is not None and plan.kernel is not None:
+    if actions is not None and actions.load_actor is not None:
         policy.attach_gradients(result)
     if set_truncated:
         result["next", "truncated"][:, -1] = result["next", "done"][:, -1] = True
     return result if storing_device is None else result.to(storing_device)
-
-
-def _steps_until_done(env: "Env", plan: KernelActions, limit: int) -> int:
-    """Finds when the first row will finish, by a trial that writes no batch and is undone."""
-    store = env.engine.store
-    saved, clock = store.words.clone(), store.read(("clock",))
-    taken = 0
-    try:
-        while taken < limit:
-            steps = range(taken, min(2 * taken + 16, taken + 4096, limit))
-            run_plan(
-                env, plan, steps if plan.source is ActionSource.GIVEN else range(len(steps)), 0
-            )
-            done = store.read(("terminated",)) | store.read(("truncated",))
-            if done.any():
-                return max(int((store.read(("clock",)) - clock)[done].min()), 1)
-            taken = steps.stop
-        return limit
-    finally:
-        store.words.copy_(saved)
 
 
 def _updating(policy: Policy) -> Policy:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 
-from torchrl_warp.compat.internals import as_policy
+from torchrl_warp.compat.envs import as_policy
 from torchrl_warp.compat.tree import exact_copy
 from torchrl_warp.core.declaration import Continuous, Discrete
 from torchrl_warp.env.base import Env
@@ -51,7 +51,7 @@ class Explorer:
                 action[holds] = self._last[index][holds]
             actions[index] = action
         self._last = actions
-        return env.action_tree.build(actions)
+        return env.stepper.action_tree.build(actions)
 
     def _with_masked_choices(
         self, action: torch.Tensor, allowed: torch.Tensor, space: Discrete
@@ -87,6 +87,6 @@ def policy_player(policy: Any, env: Env) -> Player:
             inputs.action(leaf, chosen.get(leaf.key, None), (env.num_envs,), env.device).clone()
             for leaf in env.engine.layout.actions
         ]
-        return env.action_tree.build(actions)
+        return env.stepper.action_tree.build(actions)
 
     return play

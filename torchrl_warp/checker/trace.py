@@ -62,7 +62,7 @@ def staggered_start(env: Env) -> TensorDictBase:
     engine, lead = env.engine, _head_starts(env)
     for step in range(int(lead.max())):
         engine.step(engine.sample(), lead > step, auto_reset=True)
-    return view.update(env.view_tree.build(engine.observe()))
+    return view.update(env.stepper.observe())
 
 
 def record(env: Env, root: TensorDictBase, act: Player, enough: Enough) -> Trace:

@@ -6,18 +6,26 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torchrl.envs import set_exploration_type
-from torchrl.modules.utils import get_primers_from_module
+from torchrl.envs import EnvBase, set_exploration_type
 
+from torchrl_warp.batches import in_kernel, planner
 from torchrl_warp.batches.batch import Batch, Format
 from torchrl_warp.batches.graphs import CudaGraphs, Replayer
-from torchrl_warp.batches.rollout import plan_for
-from torchrl_warp.collect.resumable import IDS, ResumableCollector
-from torchrl_warp.compat.internals import Policy, base_of
+from torchrl_warp.batches.stepwise import Loop, endings
+from torchrl_warp.collect.resumable import ResumableCollector
+from torchrl_warp.compat.collectors import IDS, abandon_trajectories, replacing_hook
+from torchrl_warp.compat.envs import Policy
 from torchrl_warp.compat.tree import exact_copy, flatten
-from torchrl_warp.env.base import Env
+from torchrl_warp.core import checks
+from torchrl_warp.env import ownership
 from torchrl_warp.postprocs.split import split_trajectories
 from torchrl_warp.runtime import memory, trajectory_ids
+from torchrl_warp.runtime.engine import Engine
+from torchrl_warp.runtime.native_env import native_base
+from torchrl_warp.transforms.recurrence import with_memory
+
+_DONE = ("next", "done")
+_GRAPHING_MODES = ("reduce-overhead", "max-autotune")  # of torch.compile
 
 
 class _RandomActions:
@@ -30,25 +38,14 @@ class _RandomActions:
         return self._collector.env.rand_action(tensordict)
 
 
-def _may_read(policy: Any, name: str) -> bool:
-    in_keys = getattr(policy, "in_keys", None)
-    return not in_keys or any(name in key for key in in_keys)
-
-
-def _needs_no_transform(policy: Any) -> bool:
-    if not isinstance(policy, torch.nn.Module) or _may_read(policy, "is_init"):
-        return False
-    return get_primers_from_module(policy, warn=False, strict=False) is None
-
-
 class Collector(ResumableCollector):
     """A drop-in subclass of `torchrl.collectors.Collector` that yields the same batches faster.
 
     Random actions and `MLPActor` run inside the kernel; other policies are called once a step.
     Where `slow_path_reason` is not None, TorchRL's own loop collects instead.
 
-    On CUDA, policies made only of library modules are replayed as a graph. `capture_policy=True`
-    vouches that yours does the same Python on every call; False turns graphs off.
+    On CUDA, policies made only of well-known modules are replayed as a graph. `capture_policy=True`
+    vouches that your policy and transforms do the same on every call; False turns graphs off.
     """
 
     def __init__(
@@ -56,117 +53,156 @@ class Collector(ResumableCollector):
         create_env_fn: Any,
         policy: Any = None,
         *,
+        frames_per_batch: int,
         capture_policy: bool | None = None,
         **options: Any,
     ) -> None:
+        frames_per_batch = checks.integer("frames_per_batch", frames_per_batch, 1, 2**63 - 1)
         if policy is None and (factory := options.pop("policy_factory", None)) is not None:
             policy = factory()  # in a worker, even `policy=None` arrives this way
         if policy is None:
             policy, options["trust_policy"] = _RandomActions(), True
-        if options.get("auto_register_policy_transforms") is None and _needs_no_transform(policy):
-            options["auto_register_policy_transforms"] = False  # or TorchRL asks for an InitTracker
+        if options.get("auto_register_policy_transforms") is None:
+            if not isinstance(create_env_fn, EnvBase):
+                create_env_fn = create_env_fn(**options.pop("create_env_kwargs", None) or {})
+            self.given_env = create_env_fn
+            create_env_fn = with_memory(create_env_fn, policy)
+            options["auto_register_policy_transforms"] = False
         self._last: TensorDictBase | None = None
-        super().__init__(create_env_fn, policy, **options)
-        self.widen_trajectory_ids()
-        on_cuda = self.env.device is not None and self.env.device.type == "cuda"
-        self.replayer = Replayer(capture_policy, CudaGraphs() if on_cuda else None)
+        super().__init__(create_env_fn, policy, frames_per_batch=frames_per_batch, **options)
         self._format = None if self.template is None else Format(self.template)
-        if isinstance(env := base_of(self.env), Env):
-            frames = self.requested_frames_per_batch
-            nbytes = frames * env.engine.layout.step_bytes
-            memory.require(f"frames_per_batch={frames:,}", nbytes, env.device)
+        self.replayer: Replayer | None = None
+        self._uncaptured: str | None = "no batch has been collected yet"
+        self._capture = capture_policy
+        if (base := native_base(self.env)) is None:
+            return
+        frames = self.requested_frames_per_batch
+        nbytes = frames * base.engine.layout.step_bytes
+        memory.require(f"frames_per_batch={frames:,}", nbytes, base.device)
+        if base.device.type == "cuda":
+            self.replayer = Replayer(CudaGraphs())
+        if self.cudagraphed_policy and capture_policy is not False:
+            self.drop_policy_graph()
+            self._capture = True
 
-    @property
-    def slow_path_reason(self) -> str | None:
-        """Why TorchRL's own loop must collect, or None."""
-        env = self.env
-        if not isinstance(env, Env):
-            return f"the environment is a {type(env).__name__}"
-        reasons = {
-            "the environment overrides how it steps": not env.is_native,
-            "the policy is on another device": self.policy_device not in (None, env.device),
-            "the policy is compiled or graphed": self.compiled_policy or self.cudagraphed_policy,
+    def _plan(self) -> planner.Route:
+        obstacles = {
+            "the policy is on another device": self.policy_device not in (None, self.env.device),
+            "the policy has CUDA graphs of its own": self.cudagraphed_policy
+            or self.compiled_policy_kwargs.get("mode") in _GRAPHING_MODES,
             "the policy has no weights yet": self.awaits_weights,
             "there is an interruptor": self.interruptor is not None,
             "the replay buffer takes single steps": self.writes_each_step,
             "the policy writes non-tensor data": self._format and not self._format.is_plain,
         }
-        return next((reason for reason, holds in reasons.items() if holds), None)
+        capture_obstacles = {
+            "the environment is not on a CUDA device": self.replayer is None,
+            "capture_policy is False": self._capture is False,
+            "the policy may read the trajectory ids": self._shows_ids(),
+        }
+        policy = None if self._is_random() else self.uncompiled_policy
+        with self.weights_lock, set_exploration_type(self.exploration_type):
+            return planner.plan(self.env, policy, obstacles, capture_obstacles, bool(self._capture))
+
+    def _is_random(self) -> bool:
+        return isinstance(self.uncompiled_policy, _RandomActions) or self.acts_at_random()
+
+    def _shows_ids(self) -> bool:
+        """Whether the policy may look at the trajectory ids."""
+        in_keys = getattr(self.uncompiled_policy, "in_keys", None)
+        may_read = not in_keys or any("collector" in key for key in in_keys)
+        return self.track_traj_ids and may_read and not self._is_random()
+
+    @property
+    def slow_path_reason(self) -> str | None:
+        """Why TorchRL's own loop must collect, or None."""
+        return self._plan().slow_path_reason
+
+    @property
+    def unfused_reason(self) -> str | None:
+        """Why Python must run between the steps, or None if a batch is one kernel call."""
+        return self._plan().unfused_reason
 
     @property
     def uncaptured_reason(self) -> str | None:
-        """Why the last batch that called the policy was no CUDA graph replay, or None if it was."""
-        return self.slow_path_reason or self.replayer.reason
+        """Why the last batch was no CUDA graph replay, or None if it was one."""
+        return self.slow_path_reason or self._uncaptured
 
     def iterator(self) -> Iterator[TensorDictBase]:
-        if self.return_same_td or self.writes_to_buffer:
-            if isinstance(env := base_of(self.env), Env):
-                env.engine.check()  # TorchRL may enter a side stream without waiting for this one
-            return super().iterator()
-        return self.batches(self._own_batch)
+        # With `return_same_td` the stock loop would move to a side stream, without waiting.
+        return super().iterator() if self.writes_to_buffer else self.batches(self._own_batch)
 
     def split(self, batch: TensorDictBase) -> TensorDictBase:
         return split_trajectories(batch, prefix="collector")
 
     def _own_batch(self) -> TensorDictBase:
         batch = self.rollout()
-        is_reused = batch is self.template
-        return exact_copy(batch) if is_reused else batch
+        if not self.return_same_td:
+            return exact_copy(batch) if batch is self.template else batch
+        if self.worker_idx is not None and torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # another process reads these very tensors
+        return batch
 
     @torch.no_grad()
     def rollout(self) -> Any:
         self.resume_trajectories()
-        if self.slow_path_reason is not None:
-            try:
-                return self.stock_rollout()
-            except KeyboardInterrupt:  # on any other error, TorchRL shuts the collector down
-                self.reset()  # the rows, or a transform, may be a step ahead of what is carried
-                raise
         if self.pre_collect_hook is not None:
             self.pre_collect_hook()
+        if (route := self._plan()).pipeline is None:
+            with replacing_hook(self, None):
+                return self.stock_rollout()
+        ownership.catch_up(self)
         if self.reset_at_each_iter:
             self.carried.update(self.env.reset())
-            self.start_new_trajectories()
-        try:
-            with set_exploration_type(self.exploration_type):
-                batch = self._collect()
-        except BaseException:
-            # The rows have moved on, and their steps are lost: go on from there, under new ids.
-            self.carried = self.env.view_tree.build_over(self.env.engine.observe(), self.carried)
-            self.start_new_trajectories()
-            raise
+            abandon_trajectories(self)
+        # If this fails, the rows are left unclaimed, and the next batch catches up with them.
+        with set_exploration_type(self.exploration_type):
+            batch = self._collect(route)
+        ownership.claim(self)
         return self.finish(self._place(batch))
 
-    def _collect(self) -> Batch:
-        env, steps = self.env, self.frames_per_batch
+    def _collect(self, route: planner.Route) -> Batch:
+        pipeline, steps, start = route.pipeline, self.frames_per_batch, self.carried
+        assert pipeline is not None
+        engine = pipeline.stepper.engine
         reused = None if self._last is None else flatten(self._last)
-        batch = Batch(env, steps, self._format, reused)
-        ids = self.carried.get(IDS).to(env.device, copy=True) if self.track_traj_ids else None
-        start = self.carried
+        batch = Batch(pipeline.stepper, steps, self._format, reused)
+        ids = start.get(IDS).to(engine.device, copy=True) if self.track_traj_ids else None
 
-        policy = self.acting_policy
-        at_random = isinstance(policy, _RandomActions) or self.acts_at_random()
-        with self.weights_lock:
-            plan = plan_for(env, None if at_random else policy)
-            if plan is not None:
-                following = batch.fill(plan, start, steps)
-        if plan is None:
-            start = start.to(env.device).copy()
-            following = self._fill_stepwise(batch, start, ids)
-        env.engine.check()
+        self._uncaptured = route.uncaptured_reason
+        if route.actions is not None:
+            with self.weights_lock:
+                following = in_kernel.fill(pipeline, batch, route.actions, start, steps)
+        else:
+            following = self._fill_stepwise(route, batch, start.to(engine.device).copy(), ids)
 
-        if ids is not None:
-            numbered = batch.allocate(IDS, (), torch.int64)
-            with self.free_trajectory_id(env.device) as free:
-                trajectory_ids.number(batch.values["next", "done"], numbered, ids, free)
+        if ids is None:
+            engine.check()
+        else:
+            is_transformed = pipeline.python_reason is not None
+            ended = endings(batch.values, ("next",)) if is_transformed else batch.values[_DONE]
+            self._number_trajectories(engine, ended, batch.allocate(IDS, (), torch.int64), ids)
             following.set(IDS, ids)
         self.carried = following
         return batch
 
+    def _number_trajectories(
+        self, engine: Engine, ended: torch.Tensor, numbered: torch.Tensor, ids: torch.Tensor
+    ) -> None:
+        with self.free_trajectory_id() as counter:
+            free = torch.full((), int(counter), device=engine.device)
+            trajectory_ids.number(ended, numbered, ids, free)
+            arriving = free.to("cpu", non_blocking=True)
+            engine.check()  # the batch's one wait for the device
+            counter.copy_(arriving)
+
     def _fill_stepwise(
-        self, batch: Batch, start: TensorDictBase, ids: torch.Tensor | None
+        self, route: planner.Route, batch: Batch, start: TensorDictBase, ids: torch.Tensor | None
     ) -> TensorDictBase:
+        assert route.pipeline is not None
         policy, lock, output_keys = self.acting_policy, self.weights_lock, self.policy_output_keys
+        if self._is_random():
+            policy = route.pipeline.rand_action
 
         def act(tensordict: TensorDictBase) -> TensorDictBase:
             with lock:
@@ -175,20 +211,23 @@ class Collector(ResumableCollector):
                 tensordict.update(result, keys_to_update=output_keys)
             return tensordict
 
-        if ids is None or not _may_read(policy, "collector"):
-            return self.replayer.fill(batch, policy, act, start)
-        self.replayer.reason = "the policy may read the trajectory ids"
-        informed = self._with_live_ids(act, batch, ids.clone())
-        return batch.fill_stepwise(informed, start, batch.steps)
+        loop = Loop(route.pipeline, self.uncompiled_policy, bool(self._capture))
+        if route.frozen is not None and self.replayer is not None:
+            following = self.replayer.fill(loop, route.frozen, batch, act, start)
+            self._uncaptured = self.replayer.reason
+            return following
+        if ids is not None and self._shows_ids():
+            return loop.fill(batch, self._with_live_ids(act, loop, ids.clone()), start, batch.steps)
+        return loop.fill(batch, act, start, batch.steps)
 
-    def _with_live_ids(self, policy: Policy, batch: Batch, ids: torch.Tensor) -> Policy:
+    def _with_live_ids(self, policy: Policy, loop: Loop, ids: torch.Tensor) -> Policy:
         """Keeps the ids current at every step, for a policy that may read them."""
         free = torch.tensor(self.next_trajectory_id, device=ids.device)
         scratch = ids.new_empty(len(ids), 1)
 
         def act(tensordict: TensorDictBase) -> TensorDictBase:
-            if batch.last_done is not None:
-                trajectory_ids.number(batch.last_done, scratch, ids, free)
+            if (ended := loop.last_endings) is not None:
+                trajectory_ids.number(ended, scratch, ids, free)
                 tensordict.set(IDS, ids.clone())
             return policy(tensordict)
 

@@ -6,17 +6,19 @@ from typing import Any
 
 import torch
 from torch.nn.parameter import is_lazy
+from torchrl.envs import EnvBase
 
-from torchrl_warp.compat.internals import CollectorHooks, Unsent, base_of
+from torchrl_warp.compat.collectors import IDS, CollectorHooks, Unsent, make_room_for_ids
+from torchrl_warp.compat.envs import base_of
 from torchrl_warp.compat.tree import exact_copy
-from torchrl_warp.env import checkpoint
+from torchrl_warp.env import checkpoint, ownership
 from torchrl_warp.env.base import Env
-
-IDS = ("collector", "traj_ids")
+from torchrl_warp.env.patches import BASE, without_checkpoints
 
 
 class ResumableCollector(CollectorHooks):
     _restored: Unsent | None = None
+    given_env: EnvBase | None = None  # without what was added for a recurrent policy
 
     def resume_trajectories(self) -> None:
         """Takes up loaded ones. A new iteration begins by dropping all, so this must follow."""
@@ -28,55 +30,78 @@ class ResumableCollector(CollectorHooks):
 
     def reset(self, index: Any = None, **options: Any) -> None:
         # TorchRL resets in place, and the policy may still hold what it wrote there.
-        self.carried = exact_copy(self.carried)
+        carried = exact_copy(self.carried)
+        self.carried = carried if self.env.device is None else carried.to(self.env.device)
         super().reset(index, **options)
         if index is None:
             self._restored = None
 
     def state_dict(self) -> dict[str, Any]:
         """The stock state, with the base environment, the carried TensorDict and its ids."""
-        state = super().state_dict()
+        ownership.catch_up(self)
+        state = self._stock_state()
         # Transforms hand out their live statistics, which would move on without the rest.
         state["env_state_dict"] = copy.deepcopy(state["env_state_dict"])
-        state["observation_keys"] = self._observation_keys()
+        state["observation_keys"] = _observation_keys(self.env)
         state["carried"] = checkpoint.save_tensordict(self.carried)
         unsent = self._restored or self.unsent_trajectories
         state["unsent"] = _map_trajectories(checkpoint.save_tensordict, unsent)
         if isinstance(env := base_of(self.env), Env):
-            state["base_env"] = checkpoint.save(env)
+            state["base_env"] = env.get_extra_state()
         return state if self.worker_idx is None else checkpoint.pack(state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], **options: Any) -> None:
         """Continues exactly where `state_dict` was taken."""
+        checkpoint.require_entries(state_dict, strict=True)
         state_dict = checkpoint.unpack(state_dict)
         if "carried" not in state_dict:
             raise ValueError("the state was not saved by torchrl_warp.Collector")
         env = base_of(self.env)
         is_ours = isinstance(env, Env)
-        load_env = checkpoint.prepare_load(env, state_dict["base_env"]) if is_ours else None
+        for name in ("unsent", "observation_keys", *["base_env"] * is_ours):
+            if name not in state_dict:
+                raise ValueError(f"the checkpoint lacks {name!r}")
+        if is_ours:
+            env.read_checkpoint(state_dict["base_env"])
         carried = checkpoint.load_tensordict(state_dict["carried"], env.device)
         stored = self.storing_device or env.device
         unsent = _map_trajectories(
             lambda saved: checkpoint.load_tensordict(saved, stored), state_dict["unsent"]
         )
-        own = super().state_dict()
-        if (theirs := state_dict["observation_keys"]) != (ours := self._observation_keys()):
+        own = self._stock_state()
+        theirs, ours = state_dict["observation_keys"], _observation_keys(self.env)
+        if theirs not in (
+            ours,
+            _observation_keys(self.env if self.given_env is None else self.given_env),
+        ):
             raise ValueError(f"the checkpoint has observations {theirs}, and this has {ours}")
         _check_fit(state_dict, own, options.get("strict", True))
         # When strict, TorchRL wants a policy state even from a policy that has none.
         options.setdefault("strict", "policy_state_dict" in own)
         transforms = copy.deepcopy(state_dict["env_state_dict"])
+        if self.track_traj_ids and "traj_pool" in state_dict:
+            make_room_for_ids(self, int(state_dict["traj_pool"]["traj_id"]))
         super().load_state_dict({**state_dict, "env_state_dict": transforms}, **options)
-        if load_env is not None:
-            load_env()
+        if is_ours:
+            env.set_extra_state(state_dict["base_env"])
         if self.track_traj_ids and IDS in carried.keys(True):
             self.rewind_trajectory_ids(state_dict)
         elif self.track_traj_ids:
             carried.set(IDS, self.carried.get(IDS))
+        for key in set(self.env.observation_keys).difference(carried.keys(True, True)):
+            carried.set(key, self.env.observation_spec[key].zero())  # saved without a memory
         self.carried, self._restored = carried, unsent
+        ownership.claim(self)
 
-    def _observation_keys(self) -> list[str]:
-        return sorted(map(str, self.env.observation_keys))
+    def _stock_state(self) -> dict[str, Any]:
+        state = super().state_dict()
+        if isinstance(base_of(self.env), Env):  # TorchRL saves the outermost wrapper's alone
+            state["env_state_dict"] = without_checkpoints(self.env.state_dict())
+        return state
+
+
+def _observation_keys(env: EnvBase) -> list[str]:
+    return sorted(map(str, env.observation_keys))
 
 
 def _check_fit(saved: Mapping[str, Any], own: Mapping[str, Any], strict: bool) -> None:
@@ -85,7 +110,9 @@ def _check_fit(saved: Mapping[str, Any], own: Mapping[str, Any], strict: bool) -
         if name in own and name not in saved:
             raise ValueError(f"the checkpoint lacks {name!r}")
     for name in ("env_state_dict", "policy_state_dict"):
-        if strict and name in own and (odd := saved[name].keys() ^ own[name].keys()):
+        odd = saved[name].keys() ^ own[name].keys() if strict and name in own else set()
+        # The first release saved nothing of inner wrappers.
+        if odd := {key for key in odd if key in saved[name] or not key.startswith(BASE)}:
             raise ValueError(f"the checkpoint's {name} and this one's differ in {sorted(odd)}")
     for key, weight in own.get("policy_state_dict", {}).items():
         given = saved.get("policy_state_dict", {}).get(key, weight)

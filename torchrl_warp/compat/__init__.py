@@ -1,1 +1,1 @@
-"""All that knows TorchRL's or TensorDict's insides."""
+"""Every use of TorchRL's, TensorDict's and torch's private names. tests/compat covers each."""

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase, is_tensor_collection
 
-from torchrl_warp.compat.internals import entries, new_tensordict
+from torchrl_warp.compat.tensordicts import entries, new_tensordict
 from torchrl_warp.core.declaration import Key
 
 Dims = Mapping[Key, tuple[int, ...]]
@@ -67,7 +67,7 @@ class _Node:
         kept = {}
         for name, value in _items(base):
             if name not in self.replaced:
-                kept[name] = value if name in self.children else _shallow_copy(value)
+                kept[name] = value if name in self.children else shallow_copy(value)
         return kept
 
     def build(
@@ -86,18 +86,22 @@ def _items(tensordict: TensorDictBase) -> Iterable[tuple[str, Any]]:
     return entries(tensordict).items() if type(tensordict) is TensorDict else tensordict.items()
 
 
-def _shallow_copy(value: Any) -> Any:
+def shallow_copy(value: Any) -> Any:
     if type(value) is torch.Tensor:
         return value
     if type(value) is not TensorDict:
         return value.copy() if is_tensor_collection(value) else value
-    copied = {name: _shallow_copy(item) for name, item in entries(value).items()}
+    copied = {name: shallow_copy(item) for name, item in entries(value).items()}
     return new_tensordict(copied, value.batch_size, value.device)
 
 
 def exact_copy(tensordict: TensorDictBase) -> TensorDictBase:
     """`clone` copies a TensorDict that has a device by adding 0, which turns -0.0 into 0.0."""
     return tensordict.apply(torch.clone, filter_empty=False)
+
+
+def as_key(key: str | Key) -> Key:
+    return (key,) if isinstance(key, str) else key
 
 
 def find(tensordict: TensorDictBase, key: Key) -> Any:
@@ -108,6 +112,15 @@ def find(tensordict: TensorDictBase, key: Key) -> Any:
             break
         value = entries(value).get(name) if type(value) is TensorDict else value.get(name, None)
     return value
+
+
+def put(tensordict: TensorDictBase, key: Key, value: Any) -> None:
+    """`tensordict.set(key, value)`, for a value whose shape and device are known to fit."""
+    parent = find(tensordict, key[:-1])
+    if type(parent) is TensorDict:
+        entries(parent)[key[-1]] = value
+    else:
+        tensordict.set(key, value)
 
 
 def flatten(

@@ -1,9 +1,9 @@
 """Pictures of chosen rows, side by side."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,27 +12,29 @@ from torchrl_warp.core import checks
 from torchrl_warp.drawing.canvas import Canvas, Scene
 from torchrl_warp.drawing.colours import MUTED, OUTLINE
 from torchrl_warp.runtime import memory
-
-if TYPE_CHECKING:
-    from torchrl_warp.env.base import Env
+from torchrl_warp.runtime.engine import Engine
 
 DEFAULT_ROWS = 16
 
 
-def render(env: "Env", rows: Any, size: int, tile: bool) -> np.ndarray:
-    draw = type(env).drawing
-    if draw is None:
-        raise TypeError(f"{type(env).__name__} has no picture: give the class a `drawing` function")
+def render(
+    engine: Engine,
+    draw: Callable[[Canvas, Scene], None],
+    config: Mapping[str, Any],
+    rows: Any,
+    size: int,
+    tile: bool,
+) -> np.ndarray:
     size, tile = checks.integer("size", size, 16, 4096), checks.flag("tile", tile)
     if rows is None:
         rows = slice(DEFAULT_ROWS if tile else None)
-    indices = row_indices(rows, env.num_envs)
+    indices = row_indices(rows, engine.rows)
     what = f"rendering {len(indices):,} rows at size={size}"
     memory.require(what, len(indices) * size * size * 3 * (1 + tile), torch.device("cpu"))
 
     columns = math.ceil(math.sqrt(len(indices))) if tile else 1
     pictures = np.zeros((math.ceil(len(indices) / columns) * columns, size, size, 3), np.uint8)
-    for picture, scene in zip(pictures, _scenes(env, indices), strict=False):
+    for picture, scene in zip(pictures, _scenes(engine, config, indices), strict=False):
         canvas = Canvas(size)
         draw(canvas, scene)
         if tile:
@@ -70,12 +72,14 @@ def row_indices(rows: Any, count: int) -> list[int]:
     return (chosen % count).tolist()
 
 
-def _scenes(env: "Env", indices: list[int]) -> Iterator[Scene]:
+def _scenes(engine: Engine, config: Mapping[str, Any], indices: list[int]) -> Iterator[Scene]:
     def row(values: Mapping[str, torch.Tensor], i: int) -> SimpleNamespace:
         return SimpleNamespace(**{name: value.numpy()[i] for name, value in values.items()})
 
-    declaration = env.engine.layout.declaration
-    state, params = env.get_state()[indices].cpu(), env.params[indices].cpu()
+    engine.check()
+    declaration, store = engine.layout.declaration, engine.store
+    state = store.state()[indices].cpu()
+    params = {name: store.read(("params", name))[indices].cpu() for name in engine.layout.params}
     episode = state.pop("episode")
     tables = {n: checks.tensor(n, v).cpu().numpy()[()] for n, v in declaration.tables.items()}
     for i in range(len(indices)):
@@ -84,7 +88,7 @@ def _scenes(env: "Env", indices: list[int]) -> Iterator[Scene]:
             params=row(params, i),
             tables=SimpleNamespace(**tables),
             constants=SimpleNamespace(**declaration.constants),
-            config=SimpleNamespace(**env.config),
+            config=SimpleNamespace(**config),
             clock=int(episode["clock"][i]),
             terminated=bool(episode["terminated"][i]),
         )

@@ -8,29 +8,41 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDict
+from torchrl.envs import EnvBase
 
-from torchrl_warp.batches import rollout
-from torchrl_warp.compat.internals import STEPPING_METHODS, EnvHooks, accepts_entries, entries
-from torchrl_warp.compat.tree import Tree
+from torchrl_warp.batches.rollout import rollout
+from torchrl_warp.compat.collectors import wait_for_actions
+from torchrl_warp.compat.envs import base_of
 from torchrl_warp.core import checks
 from torchrl_warp.core.declaration import Declaration, Key, Parameter
 from torchrl_warp.core.reference import Reference
 from torchrl_warp.drawing import rendering
 from torchrl_warp.drawing.canvas import Canvas, Scene
-from torchrl_warp.env import checkpoint, specs, subclassing
+from torchrl_warp.env import checkpoint, patches, specs, subclassing
+from torchrl_warp.env.identity import Identity
 from torchrl_warp.kernels import headers
 from torchrl_warp.kernels.codegen import Source
 from torchrl_warp.kernels.layout import Layout
-from torchrl_warp.runtime import inputs, memory
-from torchrl_warp.runtime.engine import Engine, Tensors, resolve_device
+from torchrl_warp.runtime import memory
+from torchrl_warp.runtime.engine import Engine, resolve_device
+from torchrl_warp.runtime.native_env import NativeEnv
 from torchrl_warp.runtime.store import pack_pool, unpack_pool
 
 _POOL_ROWS = -checks.MAX_OFFSET  # drawn pools use rows that no batch has, and that all shards share
 _FIXED = ("num_envs", "seed", "env_offset", "reset_pool_size", "episode_stats")
 
 
-class Env(EnvHooks):
+class _MarksConstructed(type(EnvBase)):  # type: ignore[misc]
+    """Until the outermost constructor has returned, a subclass may add any attribute."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        env = super().__call__(*args, **kwargs)
+        vars(base_of(env))["_is_constructed"] = True
+        return env
+
+
+class Env(NativeEnv, metaclass=_MarksConstructed):
     """A batch of environments stepped by one native kernel.
 
     A subclass has `Parameter` attributes, a `declare` method and a `header` with its rules.
@@ -59,6 +71,12 @@ class Env(EnvHooks):
 
     default_episode_length: ClassVar[int] = 100
 
+    rules_version: ClassVar[int] = 1
+    """Goes up when the rules change. A checkpoint loads only under the version that saved it."""
+
+    _fixed: frozenset[str] = frozenset()
+    _is_constructed = False
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         subclassing.check(cls, Env)
@@ -80,6 +98,7 @@ class Env(EnvHooks):
         episode_stats: bool = False,
         **arguments: Any,
     ) -> None:
+        patches.install()
         rows, device = checks.integer("num_envs", num_envs, 1, 2**62), resolve_device(device)
         # `reset(state, set_state=True)` may restore finished rows.
         super().__init__(device=device, batch_size=[rows], allow_done_after_reset=True)
@@ -106,7 +125,7 @@ class Env(EnvHooks):
 
         rules = self.rules(layout)
         with headers.explaining(rules):
-            self._attach(Engine(layout, rules, rows, device))
+            self.attach(Engine(layout, rules, rows, device))
         self.engine.pool = pool
         self._write({**params, ("episode_length",): self._episode_length})
         self._start_from_seed()
@@ -116,16 +135,32 @@ class Env(EnvHooks):
         self.full_action_spec = specs.actions(layout, rows, device)
         self.full_reward_spec = specs.values(layout, layout.rewards, rows, device)
         self.full_done_spec = specs.values(layout, layout.flags, rows, device)
-        self._overridden = any(
-            getattr(type(self), name) is not getattr(Env, name) for name in STEPPING_METHODS
-        )
         self._fixed = frozenset((*_FIXED, *self.config))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        patches.install()
+        super().__setstate__(state)
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self).get("_fixed", ()):
+        if name in self._fixed:
             way = "call set_seed" if name == "seed" else "make a new environment"
             raise AttributeError(f"{name} cannot be assigned: {way}")
+        if self._is_constructed and not hasattr(self, name):
+            self.refuse_misspelling(name, value)
         super().__setattr__(name, value)
+
+    def is_setting(self, name: str) -> bool:
+        """Whether `name` is a parameter or an argument, which a wrapper must not shadow."""
+        return name == "episode_length" or name in self._fixed or name in self.engine.layout.params
+
+    def refuse_misspelling(self, name: str, value: Any) -> None:
+        """Numbers under a new name were most likely meant for a parameter."""
+        if not name.startswith("_") and _holds_numbers(value):
+            known = ["episode_length", *self.engine.layout.params]
+            try:
+                checks.known(type(self).__name__, "parameter", [name], known)
+            except TypeError as error:
+                raise AttributeError(f"{error} (it has {', '.join(known)})") from None
 
     @classmethod
     def declared_parameters(cls) -> dict[str, Parameter]:
@@ -152,28 +187,16 @@ class Env(EnvHooks):
             common = subclassing.arguments_of(Env.__init__)
             names = [*signature.parameters, *self.declared_parameters(), *common]
             checks.known(type(self).__name__, "argument", arguments, names)
-        defaults = {
-            n: p.default for n, p in signature.parameters.items() if p.default is not p.empty
-        }
         given = {n: v.item() if isinstance(v, np.generic) else v for n, v in arguments.items()}
-        return defaults | given
+        return self._defaults() | given
 
-    def _attach(self, engine: Engine) -> None:
-        layout, shape, device = engine.layout, (engine.rows,), engine.device
+    def _defaults(self) -> dict[str, Any]:
+        arguments = inspect.signature(self.declare).parameters.items()
+        return {name: p.default for name, p in arguments if p.default is not p.empty}
 
-        def tree(leaves: Any, **options: Any) -> Tree:
-            return Tree([leaf.key for leaf in leaves], layout.group_dims, shape, device, **options)
-
-        self.engine = engine
-        self.recycler = memory.Recycler(device)
-        self.read_step = inputs.StepReader(layout.actions, engine.rows, device)
-        spent = [("next",), ("_reset",), *(leaf.key for leaf in layout.rewards)]
-        self.view_tree = tree(layout.view, dropped=spent)
-        self._next_tree, self.action_tree = tree(layout.next), tree(layout.actions)
-
-    def _write(self, values: Mapping[Key, Any], mask: torch.Tensor | None = None) -> None:
+    def _write(self, values: Mapping[Key, Any]) -> None:
         for name, value in values.items():
-            self.engine.store.write(name, value, mask)
+            self.engine.store.write(name, value)
 
     # Description
 
@@ -186,20 +209,19 @@ class Env(EnvHooks):
             for name, group in groups.items()
         }
 
-    @property
-    def is_native(self) -> bool:
-        """Whether the kernel alone decides a step, so that the fast paths may skip Python."""
-        patched = not (
-            torch.compiler.is_compiling() or vars(self).keys().isdisjoint(STEPPING_METHODS)
-        )
-        return not (self._overridden or patched or self.has_step_hooks)
-
-    def render(self, rows: Any = None, *, size: int = 256, tile: bool = True) -> np.ndarray:
+    def render(
+        self, rows: Any = None, *, size: int = 256, tile: bool = True, mode: str = "rgb_array"
+    ) -> np.ndarray:
         """An RGB picture `[height, width, 3]` of `rows` (default: the first 16), side by side.
 
         With `tile=False` it is one picture for each, `[rows, size, size, 3]`, by default of all.
         """
-        return rendering.render(self, rows, size, tile)
+        if (draw := type(self).drawing) is None:
+            name = type(self).__name__
+            raise TypeError(f"{name} has no picture: give the class a `drawing` function")
+        if mode != "rgb_array":
+            raise ValueError(f"mode must be 'rgb_array', got {mode!r}")
+        return rendering.render(self.engine, draw, self.config, rows, size, tile)
 
     # Parameters
 
@@ -235,6 +257,7 @@ class Env(EnvHooks):
 
     def _set_seed(self, seed: int | None) -> None:
         self.__dict__["seed"] = _seed_or_entropy(seed)
+        self.engine.driver = None
         self.engine.store.seed(self.seed, self.env_offset)
         if self.reset_pool_size:
             pool = pack_pool(self.engine.layout, self.draw_pool(self.reset_pool_size))
@@ -265,51 +288,42 @@ class Env(EnvHooks):
 
     def register_collector(self, collector: Any) -> None:
         super().register_collector(collector)
+        wait_for_actions(collector)
         # Workers given one environment, or one seed, would otherwise all collect the same data.
         if not self._placed and (worker := getattr(collector, "worker_idx", None)):
             self.__dict__.update(_placed=True, env_offset=worker * self.num_envs)
             self._start_from_seed()
 
-    # State
+    # Checkpoints and devices
 
-    def get_state(self) -> TensorDict:
-        """A copy of each row's named fields and, under "episode", its clock and counters."""
-        self.engine.check()
-        return self.engine.store.state()
-
-    def set_state(self, state: Mapping[str, Any], mask: Any = None) -> TensorDict:
-        """Restores the rows in `mask` (default: all), and returns the view as `reset` does.
-
-        A state with only the named fields begins a new episode from them.
-        """
-        if mask is not None:  # row numbers would otherwise pass for flags
-            flags = checks.tensor("mask", mask)
-            checks.everywhere("mask", (flags == 0) | (flags == 1), flags, "true or false by row")
-        mask = inputs.mask("mask", mask, self.num_envs, self.device)
-        values = self.engine.store.checked_state(state)
-        layout = self.engine.layout
-        usual = {"episode", "next", "collector", *(leaf.key[0] for leaf in layout.leaves)}
-        if unknown := set(state.keys()) - usual - set(layout.declaration.state):
-            raise ValueError(f"{type(self).__name__}'s state has no field {min(unknown)!r}")
-        if ("clock",) not in values:
-            self.engine.reset(mask)
-        self._write(values, mask)
-        return self.view_tree.build(self.engine.observe())
+    def _identity(self) -> Identity:
+        name, layout = type(self).__name__, self.engine.layout
+        defaults = self._defaults()
+        return Identity(name, self.rules_version, self.num_envs, self.config, defaults, layout)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return checkpoint.save(self)
+        settings = {name: getattr(self, name) for name in checkpoint.SETTINGS}
+        return checkpoint.save(self.engine, self._identity(), settings)
+
+    def read_checkpoint(self, saved: Mapping[str, Any]) -> checkpoint.Contents:
+        """Checks all of what `get_extra_state` gave, and changes nothing."""
+        return checkpoint.read(saved, self.engine, self._identity(), self.declared_parameters())
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
-        checkpoint.prepare_load(self, state)()
+        contents = self.read_checkpoint(state)
+        self.stepper.restore(contents.values)
+        self.engine.pool = contents.pool
+        self.episode_length = contents.settings.pop("episode_length")
+        self.__dict__.update(contents.settings)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, **kw: Any) -> Any:
-        # The stock collector saves nothing of its environment, and loads that back.
-        return super().load_state_dict(state_dict, strict and bool(state_dict), **kw)
+        checkpoint.require_entries(state_dict, strict)
+        return super().load_state_dict(state_dict, strict, **kw)
 
     def to(self, device: Any) -> "Env":
         device = resolve_device(device)
         if device != self.device:
-            self._attach(self.engine.copy(device))
+            self.attach(self.engine.copy(device))
         return super().to(device)
 
     def cuda(self, device: Any = None) -> "Env":
@@ -324,98 +338,19 @@ class Env(EnvHooks):
             torch.cuda.synchronize(self.device)
         self.engine.check()
 
-    # Stepping
-
-    def reset(
-        self, tensordict: TensorDictBase | None = None, *, set_state: bool = False, **options: Any
-    ) -> TensorDictBase:
-        """Begins a new episode in the rows of `"_reset"` (default: all).
-
-        With `set_state=True` it restores them from `tensordict` instead, as `set_state` does.
-        """
-        if "seed" in options:
-            raise TypeError("reset() takes no seed: call set_seed first")
-        if set_state:
-            view = self._reset(tensordict, set_state=True, **options)
-            if not isinstance(tensordict, TensorDictBase):
-                return view
-            # Carried along, the state's entries would go stale beside the observations.
-            spent = "_reset", "episode", *self.engine.layout.declaration.state
-            return tensordict.exclude(*spent).copy().update(view)
-        if tensordict is not None:
-            mask = self._reset_mask(inputs.writable(tensordict, self.batch_size))
-            if mask is not None:
-                # TorchRL misreads other masks, and shows zeros for entries that the input lacks.
-                tensordict.set("_reset", mask.view(-1, 1))
-                if any(leaf.key not in tensordict for leaf in self.engine.layout.view):
-                    view = self.view_tree.build(self.engine.observe())
-                    tensordict.update(view.exclude(*tensordict.keys(True, True)))
-        return super().reset(tensordict, **options)
-
-    def _reset_mask(self, tensordict: TensorDictBase | None) -> torch.Tensor | None:
-        given = None if tensordict is None else tensordict.get("_reset", None)
-        return inputs.mask("_reset", given, self.num_envs, self.device)
-
-    def _reset(self, tensordict: TensorDictBase, set_state: bool = False) -> TensorDict:
-        mask = self._reset_mask(tensordict)
-        if set_state:
-            return self.set_state(self._state_within(tensordict), mask)
-        return self.view_tree.build(self.engine.reset(mask))
-
-    def _state_within(self, tensordict: TensorDictBase | None) -> Any:
-        """What `reset` is given may hold anything else beside the state."""
-        if tensordict is None:
-            return None
-        names = "episode", *self.engine.layout.declaration.state
-        if not (state := {name: tensordict[name] for name in names if name in tensordict}):
-            raise ValueError("set_state=True found no state; transforms drop it, so use `base_env`")
-        return state
-
-    def _step(self, tensordict: TensorDictBase) -> TensorDict:
-        return self._next_tree.build(self.engine.step(*self.read_step(tensordict), False))
-
-    def _step_into(self, tensordict: TensorDictBase, auto_reset: bool) -> Tensors:
-        """Sets "next", and returns the leaves that follow it."""
-        plain = not torch.compiler.is_compiling() and accepts_entries(
-            tensordict, self.engine.shape, self.engine.device
-        )
-        if not plain:
-            inputs.writable(tensordict, self.batch_size)
-        outputs = self.engine.step(*self.read_step(tensordict), auto_reset)
-        after = self._next_tree.build(outputs)
-        if plain and "next" not in entries(tensordict):
-            entries(tensordict)["next"] = after
-        else:
-            if (preset := tensordict.get("next", None)) is not None:
-                after.update(preset.exclude(*after.keys(True, True)))
-            tensordict.set("next", after)
-        return outputs[len(self.engine.layout.next) :]
-
-    def step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        if not self.is_native:
-            return super().step(tensordict)
-        self._step_into(tensordict, False)
-        return tensordict
-
-    def step_and_restart(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:
-        if not self.is_native:
-            return self.generic_step_and_restart(tensordict)
-        if type(tensordict) is not TensorDict or tensordict.device != self.engine.device:
-            tensordict = inputs.writable(tensordict, self.batch_size).to(self.device)
-        view = self._step_into(tensordict, True)
-        return tensordict, self.view_tree.build_over(view, tensordict)
-
-    def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
-        """Uniform actions that depend only on the seed, the row, its episode and its clock."""
-        actions = self.action_tree.build(self.engine.sample())
-        return actions if tensordict is None else tensordict.update(actions)
-
     def rollout(
         self, max_steps: int, policy: Any = None, callback: Any = None, **options: Any
     ) -> Any:
         """`EnvBase.rollout`, written straight into one batch where the options allow."""
-        return rollout.rollout(self, super().rollout, max_steps, policy, callback, **options)
+        return rollout(self, self.stepper, EnvBase.rollout, max_steps, policy, callback, **options)
 
 
 def _seed_or_entropy(seed: Any) -> int:
     return secrets.randbits(63) if seed is None else checks.seed(seed)
+
+
+def _holds_numbers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_holds_numbers, value))
+    is_number = isinstance(value, int | float | np.number | np.ndarray | torch.Tensor)
+    return is_number and not isinstance(value, bool | torch.nn.Parameter | torch.nn.Buffer)

@@ -1,74 +1,89 @@
 """Environments and TensorDicts as plain data, for `torch.load(..., weights_only=True)`."""
 
-import hashlib
 import io
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+import os
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
 
 from torchrl_warp.compat.tree import exact_copy, flatten
 from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import Key, Parameter
+from torchrl_warp.env.identity import Identity
+from torchrl_warp.runtime.engine import Engine
 from torchrl_warp.runtime.store import pack_pool, unpack_pool
-
-if TYPE_CHECKING:
-    from torchrl_warp.env.base import Env
 
 FORMAT_VERSION = 1
 
-
-def _identity(env: "Env") -> dict[str, Any]:
-    """What must match between the environment that saved and the one that loads."""
-    plain = {k: v for k, v in env.config.items() if type(v) in (bool, int, float, str)}
-    identity = {"environment": type(env).__name__, "num_envs": env.num_envs, **plain}
-    layout = env.engine.layout
-    for name, slot in layout.tables.items():
-        words = layout.table_words[slot.word : slot.word + slot.field.size]
-        identity[f"sha256({name})"] = hashlib.sha256(words.numpy().tobytes()).hexdigest()[:16]
-    return identity
+_SETTINGS = {
+    "episode_length": checks.episode_length,
+    "reset_pool_size": lambda size: checks.integer("reset_pool_size", size, 0),
+    "seed": checks.seed,
+    "env_offset": checks.env_offset,
+}
+SETTINGS = tuple(_SETTINGS)
 
 
-def save(env: "Env") -> dict[str, Any]:
-    engine = env.engine
+@dataclass(frozen=True)
+class Contents:
+    """A checkpoint that has passed every check. `values` go into the rows."""
+
+    values: dict[Key, torch.Tensor]
+    pool: torch.Tensor | None
+    settings: dict[str, int]
+
+
+def save(engine: Engine, identity: Identity, settings: Mapping[str, int]) -> dict[str, Any]:
+    engine.check()
     return {
         "format_version": FORMAT_VERSION,
-        "identity": _identity(env),
-        "state": env.get_state().to_dict(),
-        "params": env.params.to_dict(),
-        "episode_length": env.episode_length,
+        "identity": identity.save(),
+        "state": engine.store.state().to_dict(),
+        "params": {name: engine.store.read(("params", name)) for name in engine.layout.params},
         "reset_pool": None if engine.pool is None else unpack_pool(engine.layout, engine.pool),
-        "reset_pool_size": env.reset_pool_size,
-        "seed": env.seed,
-        "env_offset": env.env_offset,
+        **settings,
     }
 
 
-def prepare_load(env: "Env", saved: Mapping[str, Any]) -> Callable[[], None]:
-    """Checks all of a checkpoint, and returns the function that applies it."""
+def is_checkpoint(value: Any) -> bool:
+    return isinstance(value, Mapping) and {"format_version", "identity"} <= set(value.keys())
+
+
+def require_entries(state_dict: Any, strict: bool) -> None:
+    if not isinstance(state_dict, Mapping):
+        raise TypeError(f"a checkpoint is a state_dict, and this is a {type(state_dict).__name__}")
+    if strict and not state_dict:
+        raise ValueError("the checkpoint is empty")
+
+
+def read(
+    saved: Mapping[str, Any], engine: Engine, identity: Identity, params: Mapping[str, Parameter]
+) -> Contents:
+    require_entries(saved, strict=True)
     if saved.get("format_version") != FORMAT_VERSION:
         raise ValueError(
             f"the checkpoint has format version {saved.get('format_version')!r}, "
             f"and this release reads version {FORMAT_VERSION}"
         )
-    for name, ours in _identity(env).items():
-        if (theirs := saved["identity"].get(name, ours)) != ours:
-            raise ValueError(f"the checkpoint has {name}={theirs!r}, and this has {name}={ours!r}")
-    engine = env.engine
-    values = engine.store.checked_state(saved["state"]) | env.checked_params(saved["params"])
-    pool = saved["reset_pool"] and pack_pool(engine.layout, saved["reset_pool"]).to(env.device)
-    episode_length = checks.episode_length(saved["episode_length"])
-    pool_size = checks.integer("reset_pool_size", saved["reset_pool_size"], 0)
-    origin = checks.seed(saved["seed"]), checks.env_offset(saved["env_offset"]), pool_size
+    for name in ("identity", "state", "params", "reset_pool", *SETTINGS):
+        if name not in saved:
+            raise ValueError(f"the checkpoint lacks {name!r}")
+    identity.require_match(saved["identity"])
+    fields = {"state": {*engine.layout.declaration.state, "episode"}, "params": set(params)}
+    for name, ours in fields.items():
+        if odd := ours ^ set(saved[name].keys()):
+            raise ValueError(f"the checkpoint's {name} and this one's differ in {sorted(odd)}")
 
-    def apply() -> None:
-        for name, value in values.items():
-            engine.store.write(name, value)
-        engine.pool = pool
-        env.episode_length = episode_length
-        env.__dict__.update(zip(("seed", "env_offset", "reset_pool_size"), origin, strict=True))
-
-    return apply
+    settings = {name: check(saved[name]) for name, check in _SETTINGS.items()}
+    values = engine.store.checked_state(saved["state"])
+    for name, parameter in params.items():
+        values["params", name] = parameter.checked(saved["params"][name], engine.rows)
+    pool = saved["reset_pool"] and pack_pool(engine.layout, saved["reset_pool"]).to(engine.device)
+    return Contents(values, pool, settings)
 
 
 def save_tensordict(tensordict: TensorDictBase) -> dict[str, Any]:
@@ -98,5 +113,15 @@ def pack(state: Mapping[str, Any]) -> dict[str, torch.Tensor]:
 def unpack(state: Mapping[str, Any]) -> Mapping[str, Any]:
     if "packed" not in state:
         return state
-    file = io.BytesIO(state["packed"].cpu().numpy().tobytes())
-    return torch.load(file, weights_only=True, map_location="cpu")
+    return load(io.BytesIO(state["packed"].cpu().numpy().tobytes()))
+
+
+def load(file: Any) -> Any:
+    """`torch.load` onto the CPU, which has a dozen ways of saying that a file is cut short."""
+    try:
+        return torch.load(file, weights_only=True, map_location="cpu")
+    except (FileNotFoundError, PermissionError):
+        raise
+    except (EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
+        name = file if isinstance(file, str | os.PathLike) else "the data"
+        raise ValueError(f"{name} is empty, cut short, or no checkpoint") from error

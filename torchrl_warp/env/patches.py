@@ -4,77 +4,204 @@ Each patch acts only over one of our environments, and leaves all others to the 
 """
 
 import functools
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from tensordict import TensorDictBase
 from torchrl.collectors import Collector
 from torchrl.envs import EnvBase, TransformedEnv
 
-from torchrl_warp.batches import given_actions
-from torchrl_warp.compat.internals import base_of
-from torchrl_warp.env.base import Env
+from torchrl_warp.batches.rollout import rollout
+from torchrl_warp.compat import collectors
+from torchrl_warp.compat.envs import filter_creator_state
+from torchrl_warp.env import checkpoint, ownership
+from torchrl_warp.runtime.native_env import NativeEnv, native_base, observe_afresh
+from torchrl_warp.transforms.pipeline import has_own_actions
 
 Method = Callable[..., Any]
 
+BASE = "base_env."  # the prefix of the wrapped environment's entries in a `state_dict`
 
-def _patch(owner: type, name: str) -> Callable[[Method], Method]:
-    """The patch is called with `self`, the base environment and the stock method first."""
-    stock = getattr(owner, name)
+_patches: list[tuple[type, str, Method]] = []
 
-    def install(patch: Method) -> Method:
-        @functools.wraps(stock)
-        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-            base = base_of(self.env if owner is Collector else self)
-            if isinstance(base, Env):
-                return patch(self, base, stock, *args, **kwargs)
+
+@functools.cache
+def install() -> None:
+    """Called when an environment is made or unpickled, so that importing changes nothing."""
+    for owner, name, patch in _patches:
+        setattr(owner, name, _over_our_environments(owner, getattr(owner, name), patch))
+    TransformedEnv.set_state = property(_set_state_of)
+    # Or every environment that a creator makes would get the seed and parameters of its first.
+    filter_creator_state(without_checkpoints)
+
+
+def _over_our_environments(owner: type, stock: Method, patch: Method) -> Method:
+    @functools.wraps(stock)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        base = native_base(self.env if owner is Collector else self)
+        if base is None:
             return stock(self, *args, **kwargs)
+        return patch(self, base, stock, *args, **kwargs)
 
-        setattr(owner, name, method)
-        return patch
+    return method
 
-    return install
+
+def _patch(owner: type, name: str) -> Callable[[Method], None]:
+    """The patch is called with `self`, the base environment and the stock method first."""
+    return lambda patch: _patches.append((owner, name, patch))
+
+
+def without_checkpoints(state: Mapping[str, Any]) -> dict[str, Any]:
+    """What is left of a `state_dict` is the transforms' state."""
+    return OrderedDict((k, v) for k, v in state.items() if not checkpoint.is_checkpoint(v))
+
+
+# TransformedEnv
 
 
 @_patch(TransformedEnv, "rand_action")
 def _draw_from_a_changed_spec(
-    env: TransformedEnv, base: Env, stock: Method, tensordict: TensorDictBase | None = None
+    env: TransformedEnv, base: NativeEnv, stock: Method, tensordict: TensorDictBase | None = None
 ) -> TensorDictBase:
     """TorchRL refuses if the base overrides `rand_action` and a transform changes the spec."""
-    if env.full_action_spec == base.full_action_spec:
+    if has_own_actions(env):
         return base.rand_action(tensordict)
     return EnvBase.rand_action(env, tensordict)
 
 
 @_patch(TransformedEnv, "register_collector")
-def _tell_the_base_its_worker(
-    env: TransformedEnv, base: Env, stock: Method, collector: Collector
+def _tell_the_base_its_collector(
+    env: TransformedEnv, base: NativeEnv, stock: Method, collector: Collector
 ) -> None:
     stock(env, collector)
     base.register_collector(collector)
 
 
 @_patch(TransformedEnv, "rollout")
-def _play_every_group_and_check(
+def _take_the_fast_path(
     env: TransformedEnv,
-    base: Env,
+    base: NativeEnv,
     stock: Method,
     max_steps: int,
     policy: Any = None,
     callback: Any = None,
     **options: Any,
 ) -> TensorDictBase:
-    """TorchRL's `actions=` fills one key, and a GPU's report of a bad action must be read."""
-    replays = options.get("actions") is not None and policy is None
-    if replays and env.full_action_spec == base.full_action_spec:
-        max_steps, policy, _ = given_actions.read(base, options.pop("actions"), max_steps)
-    batch = stock(env, max_steps, policy, callback, **options)
-    base.engine.check()
-    return batch
+    return rollout(env, base.stepper, stock, max_steps, policy, callback, **options)
+
+
+@_patch(TransformedEnv, "__setattr__")
+def _assign_to_the_base(
+    env: TransformedEnv, base: Any, stock: Method, name: str, value: Any
+) -> None:
+    if base.is_setting(name):
+        return setattr(base, name, value)
+    if type(env) is TransformedEnv and name not in vars(env) and not hasattr(type(env), name):
+        base.refuse_misspelling(name, value)
+    return stock(env, name, value)
+
+
+def _set_state_of(env: TransformedEnv) -> Method:
+    if (base := native_base(env)) is None:
+        raise AttributeError("set_state")  # and so TorchRL asks the base, as ever
+
+    def set_state(state: Mapping[str, Any], mask: Any = None) -> TensorDictBase:
+        if mask is not None or not base.can_keep_rows:
+            why = "for some rows only" if base.can_keep_rows else "over a subclass's own reset"
+            raise ValueError(f"transforms cannot start again {why}: call base_env.set_state")
+        base.set_state(state)
+        return observe_afresh(env)
+
+    return set_state
+
+
+@_patch(TransformedEnv, "state_dict")
+def _save_the_base_too(
+    env: TransformedEnv, base: NativeEnv, stock: Method, *args: Any, **options: Any
+) -> dict[str, Any]:
+    state = stock(env, *args, **options)
+    prefix = options.get("prefix", "") + BASE
+    return env.base_env.state_dict(**{**options, "destination": state, "prefix": prefix})
+
+
+@_patch(TransformedEnv, "load_state_dict")
+def _load_the_base_too(
+    env: TransformedEnv,
+    base: NativeEnv,
+    stock: Method,
+    state_dict: Mapping[str, Any],
+    strict: bool = True,
+    **options: Any,
+) -> None:
+    """A state with the transforms alone, as the first release saved it, leaves the base alone."""
+    checkpoint.require_entries(state_dict, strict)
+    inner = {k.removeprefix(BASE): v for k, v in state_dict.items() if k.startswith(BASE)}
+    own = {k: _on_device(v, env.device) for k, v in state_dict.items() if not k.startswith(BASE)}
+    if strict and (odd := own.keys() ^ env.transform.state_dict().keys()):
+        raise ValueError(f"the checkpoint's transforms and these differ in {sorted(odd)}")
+    if inner:
+        env.base_env.load_state_dict(inner, strict=strict, **options)
+    stock(env, own, strict=strict, **options)
+
+
+def _on_device(value: Any, device: torch.device) -> Any:
+    """Extra state is taken as it comes, from wherever `map_location` put it. What workers share
+    must stay where it is."""
+    if isinstance(value, dict):
+        return {key: _on_device(each, device) for key, each in value.items()}
+    is_shared = torch.is_tensor(value) and value.is_cpu and value.is_shared()
+    return value.to(device) if torch.is_tensor(value) and not is_shared else value
+
+
+# Collector
+
+
+@_patch(Collector, collectors.FIRST_RESET)
+def _claim_the_rows(collector: Collector, base: NativeEnv, stock: Method) -> None:
+    stock(collector)
+    ownership.claim(collector)
+
+
+@_patch(Collector, "reset")
+def _reset_from_a_true_observation(
+    collector: Collector, base: NativeEnv, stock: Method, index: Any = None, **options: Any
+) -> None:
+    if index is not None:
+        ownership.catch_up(collector)
+    stock(collector, index, **options)
+    ownership.claim(collector)
 
 
 @_patch(Collector, "rollout")
-def _check_before_a_batch_is_returned(collector: Collector, base: Env, stock: Method) -> Any:
-    batch = stock(collector)
+def _collect_from_a_true_observation(collector: Collector, base: NativeEnv, stock: Method) -> Any:
+    hook = collector.pre_collect_hook
+
+    def prepare() -> None:
+        if hook is not None:
+            hook()  # it may use the environment too
+        ownership.catch_up(collector)
+
+    with collectors.replacing_hook(collector, prepare):
+        batch = stock(collector)
     base.engine.check()
+    ownership.claim(collector)
     return batch
+
+
+@_patch(Collector, "load_state_dict")
+def _keep_what_was_not_saved(
+    collector: Collector,
+    base: NativeEnv,
+    stock: Method,
+    state_dict: Mapping[str, Any],
+    **options: Any,
+) -> None:
+    """The stock collector saves nothing of the base environment, and then loads that into it."""
+    was_claimed, env = ownership.is_claimed(collector), collector.env
+    unsaved = {k: v for k, v in env.state_dict().items() if env is base or k.startswith(BASE)}
+    whole = unsaved | dict(state_dict.get("env_state_dict", {}))
+    stock(collector, {**state_dict, "env_state_dict": whole}, **options)
+    if was_claimed:
+        ownership.claim(collector)

@@ -7,10 +7,7 @@ from typing import Any
 from torchrl_warp.core.declaration import Parameter
 
 # What an environment has beside the members of its class and the common arguments.
-_ATTRIBUTES = (
-    *("header", "config", "engine", "recycler", "read_step", "view_tree", "action_tree"),
-    *("training", "is_closed"),
-)
+_ATTRIBUTES = ("header", "config", "stepper", "training", "is_closed")
 
 
 def arguments_of(function: Any) -> list[str]:

@@ -1,5 +1,6 @@
 """An MLP policy that is an ordinary TorchRL actor, and that kernels can also run themselves."""
 
+import functools
 import itertools
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -13,18 +14,16 @@ from torch import nn
 from torchrl.data import Composite
 from torchrl.envs import EnvBase, ExplorationType, exploration_type
 
-from torchrl_warp.batches.batch import KernelActions
-from torchrl_warp.batches.graphs import has_global_hooks, is_hooked
+from torchrl_warp.batches import planner, replayable
+from torchrl_warp.batches.in_kernel import KernelActions
+from torchrl_warp.compat.pytorch import children, has_global_hooks, is_hooked
 from torchrl_warp.core import checks
-from torchrl_warp.core.declaration import Discrete, Key
-from torchrl_warp.env.base import Env
-from torchrl_warp.policies import gradients as actor_gradients
-from torchrl_warp.policies import heads as actor_heads
-from torchrl_warp.policies import interface as actor_interface
-from torchrl_warp.policies import kernel as actor_kernel
-from torchrl_warp.policies.interface import Interface
+from torchrl_warp.core.declaration import Continuous, Discrete, Field, Key
+from torchrl_warp.policies import gradients, heads, kernel
+from torchrl_warp.policies.interface import Interface, of_env
 from torchrl_warp.policies.kernel import ACTIVATIONS, Architecture
-from torchrl_warp.runtime.engine import ActionSource
+from torchrl_warp.runtime.engine import ActionSource, Engine
+from torchrl_warp.runtime.native_env import native_base
 
 
 class Network(nn.Module):
@@ -41,21 +40,22 @@ class Network(nn.Module):
             parts.append(flat if field.dtype is float else flat.float())
         mask = inputs[-1] if len(inputs) > len(parts) else None
         outputs = self.layers(parts[0] if len(parts) == 1 else torch.cat(parts, -1))
-        return actor_heads.arguments(self.interface.action, outputs, mask)
+        return heads.arguments(self.interface.action, outputs, mask)
 
 
 def _layers(widths: Sequence[int], activation: type[nn.Module], device: Any) -> list[nn.Module]:
-    """Orthogonal weights and a near-uniform first policy, as is usual for PPO."""
+    """Orthogonal weights and a near-uniform first policy, as is usual for PPO.
+
+    They are drawn on the CPU, so that one seed gives the same actor on every device.
+    """
     layers: list[nn.Module] = []
     for index, (inputs, outputs) in enumerate(itertools.pairwise(widths), 2):
-        linear, last = (
-            nn.Linear(inputs, outputs, dtype=torch.float32, device=device),
-            index == len(widths),
-        )
+        linear = nn.Linear(inputs, outputs, dtype=torch.float32, device="cpu")
+        last = index == len(widths)
         nn.init.orthogonal_(linear.weight, 0.01 if last else 2**0.5)
         nn.init.zeros_(linear.bias)
         layers += [linear] if last else [linear, activation()]
-    return layers
+    return [layer.to(device) for layer in layers]
 
 
 def _modules(network: Network) -> list[nn.Module]:
@@ -67,8 +67,8 @@ def _modules(network: Network) -> list[nn.Module]:
 
     masked = isinstance(interface.action, Discrete) and interface.action.masked
     in_keys = [key(*name) for name, _ in interface.inputs] + [key("action_mask")] * masked
-    arguments = {name: key(name) for name in actor_heads.output_fields(interface.action)}
-    distribution, options = actor_heads.distribution(interface.action)
+    arguments = {name: key(name) for name in heads.output_fields(interface.action)}
+    distribution, options = heads.distribution(interface.action)
     return [
         TensorDictModule(network, in_keys, list(arguments.values())),
         ProbabilisticTensorDictModule(
@@ -105,22 +105,20 @@ class MLPActor(Sequential):
         activation: "tanh" or "relu", or a module class. Kernels run `nn.Tanh` and `nn.ReLU`.
     """
 
-    runs_in_kernel = True
-
     def __init__(
         self,
         env: EnvBase,
         hidden: int | Sequence[int] = (64, 64),
         activation: str | type[nn.Module] = "tanh",
     ) -> None:
-        if not hasattr(env, "engine"):
+        if native_base(env) is None:
             raise TypeError(f"env must be a torchrl_warp environment, got {type(env).__name__}")
         widths = tuple(hidden) if isinstance(hidden, Iterable) else (hidden,)
         widths = tuple(checks.integer("hidden", width, 1) for width in widths)
         kind = ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
         if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
             raise ValueError(f"activation must be 'tanh', 'relu' or a module class: {activation!r}")
-        architecture = Architecture(actor_interface.of_env(env), widths, kind)
+        architecture = Architecture(of_env(env), widths, kind)
         networks = [
             Network(interface, _layers(architecture.widths(interface), kind, env.device))
             for interface in architecture.interfaces
@@ -148,7 +146,7 @@ class MLPActor(Sequential):
         pending: list[Any] = [self]
         while pending:
             module = pending.pop()
-            pending += reversed(vars(module)["_modules"].values())  # faster than `modules()`
+            pending += reversed(children(module))
             traits += [type(module), is_hooked(module)]
             if type(module) is nn.Linear:
                 weights += [module.weight, module.bias]
@@ -172,8 +170,8 @@ class MLPActor(Sequential):
         )
         return ActionSource.GREEDY_ACTOR if greedy else None
 
-    def _reason(self, env: Env, traits: list[Any], weights: list[torch.Tensor]) -> str | None:
-        device = env.device
+    def _reason(self, engine: Engine, traits: list[Any], weights: list[Any]) -> str | None:
+        device = engine.device
         if type(self).forward is not MLPActor.forward or traits != self._as_built:
             return "the actor has been hooked or altered"
         if has_global_hooks():
@@ -187,26 +185,28 @@ class MLPActor(Sequential):
             for weight in weights
         ):
             return f"the weights are not plain float32 tensors on {device}"
-        if self._source() is None:
+        return kernel.unfit_reason(self.architecture, engine)
+
+    def kernel_actions(self, engine: Engine) -> KernelActions | str:
+        traits, weights = self._inspect()
+        if reason := self._reason(engine, traits, weights):
+            return reason
+        if (source := self._source()) is None:
             return f"kernels have no exploration type {exploration_type()}"
-        return actor_kernel.unfit_reason(self.architecture, env.engine)
+        load = functools.partial(kernel.load, self.architecture, engine)
+        return KernelActions(source, [weight.detach() for weight in weights], load)
 
     def unfused_reason(self, env: EnvBase) -> str | None:
         """Why `env`'s kernel cannot run this actor right now, or None if it can."""
-        if not (isinstance(env, Env) and env.is_native):
-            return "the environment is transformed, or overrides how it steps"
-        return self._reason(env, *self._inspect())
-
-    def plan(self, env: Env) -> KernelActions | None:
-        traits, weights = self._inspect()
-        if self._reason(env, traits, weights) is not None or (source := self._source()) is None:
-            return None
-        kernel, layout = actor_kernel.load(self.architecture, env.engine)
-        return KernelActions(source, [weight.detach() for weight in weights], kernel, layout)
+        return planner.plan(env, self, {}).unfused_reason
 
     def attach_gradients(self, batch: TensorDictBase) -> None:
         """Makes what the kernel recorded differentiable, as if `forward` had written it."""
         if not torch.is_grad_enabled():
             return
         for interface in self.architecture.interfaces:
-            actor_gradients.attach(self[interface.prefix[0]] if interface.prefix else self, batch)
+            gradients.attach(self[interface.prefix[0]] if interface.prefix else self, batch)
+
+
+replayable.know(MLPActor, Network, heads.IndependentCategoricals, heads.TanhNormal)
+replayable.know(Architecture, Interface, Continuous, Discrete, Field)

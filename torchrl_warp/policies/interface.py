@@ -47,7 +47,7 @@ def _transformed(declared: Interface, env: TransformedEnv) -> Interface:
     specs = {k if isinstance(k, tuple) else (k,): v for k, v in observed.items(True, True)}
     keys = [key for key, _ in declared.inputs]
     if not all(key in specs for key in keys):
-        keys = [key for key in specs if key[-1] not in _BOOKKEEPING]
+        keys = [key for key in specs if key[-1] not in _BOOKKEEPING and key[0] != "info"]
     action = env.full_action_spec.get((*prefix, "action"), None)
     return Interface(
         prefix,
@@ -57,7 +57,8 @@ def _transformed(declared: Interface, env: TransformedEnv) -> Interface:
 
 
 def _field(spec: TensorSpec, batch_dims: int) -> Field:
-    dtype = float if spec.dtype.is_floating_point else bool if spec.dtype is torch.bool else int
+    narrow = spec.dtype in (torch.bool, torch.uint8, torch.int8)
+    dtype = float if spec.dtype.is_floating_point else spec.dtype if narrow else int
     return Field(spec.shape[batch_dims:], dtype)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,8 +67,8 @@ class Engine:
         self.tables = layout.table_words.to(device)
         self.pool: torch.Tensor | None = None
         self.fault = Fault(self.kernel, device)
-        self.driver: object = None
-        """Whoever has claimed the rows since they last moved: see `runtime.stepper`."""
+        self.driver: Callable[[], object] | None = None
+        """The collector that holds the rows' observation. Moving them clears it."""
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
         self._ops = ops.library()
         self._step, self._rollout = self._ops.step.default, self._ops.rollout.default
@@ -161,6 +161,9 @@ class Engine:
             len(steps),
             resets - steps.start,
         )
+
+    def finished(self) -> torch.Tensor:
+        return self.store.read(("terminated",)) | self.store.read(("truncated",))
 
     def check(self) -> None:
         """Waits for the device, and raises if it has met a bad action or failing rules."""

@@ -1,0 +1,78 @@
+"""Chooses how a batch is collected. There are four routes, from the fastest to the most general:
+
+1. in the kernel, with no Python between the steps;
+2. step by step, replayed as one CUDA graph;
+3. step by step;
+4. by TorchRL's own loop.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torchrl.envs import EnvBase
+
+from torchrl_warp.batches import replayable
+from torchrl_warp.batches.in_kernel import KernelActions, KernelPolicy
+from torchrl_warp.runtime.engine import ActionSource
+from torchrl_warp.transforms.pipeline import Pipeline, pipeline_of
+
+Obstacles = Mapping[str, Any]  # reasons, each with whether it holds
+
+_ONE_BATCH = {"only a collector replays batches": True}
+
+
+@dataclass(frozen=True)
+class Route:
+    """Each reason says what rules out a faster route, and is None if nothing does."""
+
+    pipeline: Pipeline | None = None
+    actions: KernelActions | None = None
+    frozen: list[Any] | None = None  # what a graph of this route takes as fixed
+    slow_path_reason: str | None = None
+    unfused_reason: str | None = None
+    uncaptured_reason: str | None = None
+
+
+def plan(
+    env: EnvBase,
+    policy: Any,
+    obstacles: Obstacles,
+    capture_obstacles: Obstacles = _ONE_BATCH,
+    vouched: bool = False,
+) -> Route:
+    """The fastest route that gives what TorchRL's own loop would.
+
+    Args:
+        policy: None for random actions, or `KernelActions` for given ones.
+        obstacles: the caller's options that only TorchRL's loop serves.
+        capture_obstacles: those that rule out a CUDA graph.
+        vouched: the user says that the policy and the transforms may be replayed.
+    """
+    pipeline = pipeline_of(env)
+    if isinstance(pipeline, str) or _first(obstacles):
+        reason = pipeline if isinstance(pipeline, str) else _first(obstacles)
+        return Route(slow_path_reason=reason, unfused_reason=reason, uncaptured_reason=reason)
+
+    actions = pipeline.python_reason or _kernel_actions(pipeline, policy)
+    if not isinstance(actions, str):
+        return Route(pipeline, actions, uncaptured_reason="the batch is one kernel call")
+
+    frozen = _first(capture_obstacles) or replayable.frozen(pipeline, policy, vouched)
+    if isinstance(frozen, str):
+        return Route(pipeline, unfused_reason=actions, uncaptured_reason=frozen)
+    return Route(pipeline, frozen=frozen, unfused_reason=actions)
+
+
+def _first(obstacles: Obstacles) -> str | None:
+    return next((reason for reason, holds in obstacles.items() if holds), None)
+
+
+def _kernel_actions(pipeline: Pipeline, policy: Any) -> KernelActions | str:
+    if policy is None:
+        return KernelActions(ActionSource.UNIFORM)
+    if isinstance(policy, KernelActions):
+        return policy
+    if issubclass(type(policy), KernelPolicy):  # by class: wrappers forward unknown attributes
+        return policy.kernel_actions(pipeline.stepper.engine)
+    return "kernels cannot run this policy"

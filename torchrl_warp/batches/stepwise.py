@@ -1,0 +1,135 @@
+"""Fills a batch a step at a time, calling the policy and any transforms that run in Python."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+
+from torchrl_warp.batches.batch import Batch
+from torchrl_warp.batches.recorder import Recorder, Tape
+from torchrl_warp.compat.envs import Policy, skipped_step
+from torchrl_warp.compat.tensordicts import new_tensordict
+from torchrl_warp.compat.tree import as_key, find, flatten, put, shallow_copy
+from torchrl_warp.core.declaration import Key
+from torchrl_warp.kernels.layout import FLAGS
+from torchrl_warp.runtime.engine import Tensors
+from torchrl_warp.runtime.stepper import with_preset
+from torchrl_warp.transforms.pipeline import Pipeline
+
+
+class Loop:
+    """The steps of TorchRL's loop, with none of its checks and no host sync of its own.
+
+    Args:
+        policy: says, by its `in_keys` and `out_keys`, what it reads.
+        vouched: the transforms do no harm when told to reset no rows.
+    """
+
+    def __init__(self, pipeline: Pipeline, policy: Any, vouched: bool = False) -> None:
+        self._pipeline, self._stepper = pipeline, pipeline.stepper
+        self._calls = [stage.calls for stage in pipeline.stages]
+        self._engine = engine = self._stepper.engine
+        self.after_leaves = () if self._calls else engine.layout.next
+        self._done_index = engine.layout.next.index(engine.layout.flags[0])
+        self._skips_idle_resets = engine.device.type == "cpu" or (
+            not vouched and any(stage.needs_real_resets for stage in pipeline.stages)
+        )
+        read = {as_key(key) for key in getattr(policy, "in_keys", ())}
+        self._rewritten = {as_key(key) for key in getattr(policy, "out_keys", ())} - read
+        self._shown = {leaf.key for leaf in engine.layout.view}
+        self._view: Tensors = ()
+        self._after: TensorDictBase | torch.Tensor | None = None
+
+    @property
+    def last_endings(self) -> torch.Tensor | None:
+        """The rows whose trajectory the latest step ended."""
+        return endings(self._after) if isinstance(self._after, TensorDictBase) else self._after
+
+    def fill(self, batch: Batch, act: Policy, start: TensorDictBase, resets: int) -> TensorDictBase:
+        """Returns the TensorDict that follows the last step."""
+        recorder = Recorder(batch, self.after_leaves, self._engine.layout.step_bytes)
+        following = self.run(recorder, act, start, batch.steps, resets)
+        recorder.finish()
+        return following
+
+    def run(
+        self, recorder: Recorder | Tape, act: Policy, root: TensorDictBase, steps: int, resets: int
+    ) -> TensorDictBase:
+        """The root is recorded as the policy leaves it."""
+        take_step = self._step_with_stages if self._calls else self._step
+        for step in range(steps):
+            root = take_step(recorder, act(root), step < resets)
+        return root
+
+    def _step(self, recorder: Recorder | Tape, root: TensorDictBase, restart: bool) -> Any:
+        stepper, count = self._stepper, len(self.after_leaves)
+        outputs = self._engine.step(*stepper.read_step(root), restart)
+        recorder.add(root, self._view, outputs[:count])
+        self._view, self._after = outputs[count:] or outputs, outputs[self._done_index]
+        following = stepper.view_tree.build_over(self._view, root)
+        if restart and not self._pipeline.is_bare:
+            self._clear_extras(following, self._shown, self._after)
+        return following
+
+    def _step_with_stages(
+        self, recorder: Recorder | Tape, root: TensorDictBase, restart: bool
+    ) -> TensorDictBase:
+        stepper, given = self._stepper, shallow_copy(root)
+        for calls in reversed(self._calls):
+            given = calls.invert(given) if calls.invert else given
+        outputs: Sequence[torch.Tensor] = ()
+        if (mask := find(given, ("_step",))) is not None and not mask.any():
+            after = with_preset(skipped_step(self._pipeline.env, given), root)
+        else:
+            outputs = self._engine.step(*stepper.read_step(given), False)
+            after = with_preset(stepper.next_tree.build(outputs), given)
+            for calls in self._calls:
+                after = calls.step(given, after)
+
+        put(root, ("next",), after)
+        following = self._pipeline.env.step_mdp(root)
+        for calls in self._calls:
+            if calls.after_step_mdp:
+                root, following = calls.after_step_mdp(root, following)
+        recorder.add(root, [*self._view, *outputs], ())
+        self._after, self._view = after, ()
+        done = find(following, ("done",))
+        if restart and not (self._skips_idle_resets and not done.any()):
+            self._restart(following, done.contiguous())
+        return following
+
+    def _restart(self, following: TensorDictBase, done: torch.Tensor) -> None:
+        engine = self._engine
+        given = new_tensordict({"_reset": done}, engine.shape, engine.device)
+        for calls in reversed(self._calls):
+            given = calls.before_reset(given) if calls.before_reset else given
+        view = self._stepper.view_tree.build(engine.reset(done))
+        for calls in self._calls:
+            view = calls.reset(given, view) if calls.reset else view
+        firsts, self._view = flatten(view), []
+        for key, first in firsts.items():
+            old = find(following, key)
+            merged = torch.where(_by_row(done, first), first, 0 if old is None else old)
+            put(following, key, merged)
+            self._view.append(merged)
+        self._clear_extras(following, firsts, done)
+
+    def _clear_extras(self, following: TensorDictBase, shown: Any, done: torch.Tensor) -> None:
+        """A `TransformedEnv` zeroes what else a row carries when it resets, unless all rows do."""
+        cleared = None
+        for key, value in flatten(following).items():
+            is_extra = key not in shown and key not in self._rewritten and key[0] != "collector"
+            if is_extra and type(value) is torch.Tensor:
+                cleared = done & ~done.all() if cleared is None else cleared
+                put(following, key, value.masked_fill(_by_row(cleared, value), 0))
+
+
+def _by_row(flags: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    return flags if like.ndim == 2 else flags.view(-1, *[1] * (like.ndim - 1))
+
+
+def endings(after: Any, prefix: Key = ()) -> torch.Tensor:
+    """Where any flag is set. A transform may set one without "done", and TorchRL counts it."""
+    done, terminated, truncated = (after[(*prefix, name)] for name in FLAGS)
+    return done | terminated | truncated

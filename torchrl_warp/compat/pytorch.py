@@ -1,0 +1,46 @@
+"""What torch keeps to itself, of modules, tensors and its allocator."""
+
+import contextlib
+from collections.abc import Reversible
+from typing import Any
+
+import torch
+from torch import nn
+
+_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training", "_parameters", "_buffers", "_modules"}
+_CACHES = frozenset(("_flat_weight_refs", "_container", "_parent"))
+
+
+def is_hooked(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks) or "forward" in vars(module)
+
+
+def has_global_hooks() -> bool:
+    hooks = nn.modules.module
+    return bool(hooks._global_forward_hooks or hooks._global_forward_pre_hooks)
+
+
+def children(module: nn.Module) -> Reversible[Any]:
+    """Faster than `module.children()`, and with repeats."""
+    return module._modules.values()
+
+
+def attributes(module: nn.Module) -> dict[str, Any]:
+    """All that `forward` may read: weights, buffers, children and settings."""
+    return {k: v for k, v in vars(module).items() if k not in _BOOKKEEPING and k not in _CACHES}
+
+
+def uncompiled(module: Any) -> Any:
+    """The module that `torch.compile` was given, if this is its wrapper."""
+    return module._orig_mod if type(module).__name__ == "OptimizedModule" else module
+
+
+def edit_count(tensor: torch.Tensor) -> int | None:
+    """Goes up with each change in place. None for a tensor of inference mode, which has none."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def leave_graph_pool(device: torch.device, pool: Any) -> None:
+    """Stops allocating for a capture. Before torch 2.12 a failed one does not."""
+    with contextlib.suppress(RuntimeError):  # it has stopped already
+        torch._C._cuda_endAllocateToPool(device.index, pool)

@@ -1,0 +1,36 @@
+"""Reads and builds TensorDicts without their checks, which cost more than a step."""
+
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+
+
+def entries(tensordict: TensorDict) -> dict[str, Any]:
+    """The dict behind a plain TensorDict. Whoever writes to it keeps shapes and devices right."""
+    return tensordict._tensordict
+
+
+def new_tensordict(
+    values: dict[str, Any], shape: torch.Size, device: torch.device | None, names: Any = None
+) -> TensorDict:
+    """Builds a TensorDict without checking its values, ten times faster than the constructor."""
+    return TensorDict._new_unsafe(values, shape, device, names, nested=False)
+
+
+def accepts_entries(tensordict: TensorDictBase, shape: torch.Size, device: torch.device) -> bool:
+    """Whether writing to `entries` does all that `set` would, for values of this batch."""
+    return (
+        type(tensordict) is TensorDict
+        and tensordict._batch_size == shape
+        and tensordict._device == device
+        and tensordict._td_dim_names is None
+        and not tensordict._is_locked
+    )
+
+
+def may_have_private_keys(tensordict: TensorDictBase) -> bool:
+    return type(tensordict) is not TensorDict or any(
+        name.startswith("_") or (type(value) is not torch.Tensor and may_have_private_keys(value))
+        for name, value in entries(tensordict).items()
+    )

@@ -1,0 +1,106 @@
+"""An engine that speaks TensorDict."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch.utils.weak import WeakIdKeyDictionary
+
+from torchrl_warp.compat.pytorch import edit_count
+from torchrl_warp.compat.tensordicts import accepts_entries, entries
+from torchrl_warp.compat.tree import Tree, find
+from torchrl_warp.core.declaration import Key
+from torchrl_warp.kernels.layout import Leaf
+from torchrl_warp.runtime import inputs, memory
+from torchrl_warp.runtime.engine import Engine, Tensors
+
+
+class Stepper:
+    """Owns an engine, and all that moves its tensors into and out of TensorDicts."""
+
+    def __init__(self, engine: Engine) -> None:
+        layout = engine.layout
+
+        def tree(leaves: Sequence[Leaf], **options: Any) -> Tree:
+            keys = [leaf.key for leaf in leaves]
+            return Tree(keys, layout.group_dims, engine.shape, engine.device, **options)
+
+        self.engine = engine
+        self.recycler = memory.Recycler(engine.device)
+        self.read_step = inputs.StepReader(layout.actions, engine.rows, engine.device)
+        spent = [("next",), ("_reset",), *(leaf.key for leaf in layout.rewards)]
+        self.view_tree = tree(layout.view, dropped=spent)
+        self.next_tree, self.action_tree = tree(layout.next), tree(layout.actions)
+        # A step's TensorDict is known again by its "done" tensor, unless that has been refilled.
+        self._latest_done: torch.Tensor | None = None
+        self._stale = WeakIdKeyDictionary()
+        self._done_index = [leaf.key for leaf in layout.view].index(("done",))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stepper, (self.engine,)
+
+    def observe(self) -> TensorDict:
+        return self.view_tree.build(self.engine.observe())
+
+    def sample(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
+        actions = self.action_tree.build(self.engine.sample())
+        return actions if tensordict is None else tensordict.update(actions)
+
+    def reset(self, mask: torch.Tensor | None) -> TensorDict:
+        if mask is None:
+            self.interrupt_loop()
+        return self.view_tree.build(self.engine.reset(mask))
+
+    def step(self, tensordict: TensorDictBase, auto_reset: bool) -> Tensors:
+        """The "next" leaves, followed with `auto_reset` by the view after it."""
+        if torch.compiler.is_compiling():
+            return self.engine.step(*self.read_step(tensordict), auto_reset)
+        if self._stale and self._is_stale(find(tensordict, ("done",))):
+            raise RuntimeError(
+                "this TensorDict is stale: the environment was reset or rolled out after the step "
+                "that gave it. Go on from what reset() returns, or evaluate on another environment"
+            )
+        outputs = self.engine.step(*self.read_step(tensordict), auto_reset)
+        self._latest_done = outputs[self._done_index + auto_reset * len(self.engine.layout.next)]
+        return outputs
+
+    def step_into(self, tensordict: TensorDictBase, auto_reset: bool) -> Tensors:
+        """Sets "next", and returns the leaves that follow it."""
+        engine = self.engine
+        plain = not torch.compiler.is_compiling() and accepts_entries(
+            tensordict, engine.shape, engine.device
+        )
+        if not plain:
+            inputs.writable(tensordict, engine.shape)
+        outputs = self.step(tensordict, auto_reset)
+        after = self.next_tree.build(outputs)
+        if plain and "next" not in entries(tensordict):
+            entries(tensordict)["next"] = after
+        else:
+            tensordict.set("next", with_preset(after, tensordict))
+        return outputs[len(engine.layout.next) :]
+
+    def interrupt_loop(self) -> None:
+        """The rows are about to leave the observation that a loop of steps may still hold."""
+        if not torch.compiler.is_compiling() and self._latest_done is not None:
+            self._stale[self._latest_done] = edit_count(self._latest_done)
+            self._latest_done = None
+
+    def _is_stale(self, done: Any) -> bool:
+        edits = self._stale.get(done) if isinstance(done, torch.Tensor) else None
+        return edits is not None and edits == edit_count(done)
+
+    def restore(self, values: Mapping[Key, Any], mask: torch.Tensor | None = None) -> None:
+        """Gives the rows a state, which may well be the one that an interrupted loop had left."""
+        self.engine.driver = None
+        self._stale.clear()
+        for name, value in values.items():
+            self.engine.store.write(name, value, mask)
+
+
+def with_preset(after: TensorDictBase, root: TensorDictBase) -> TensorDictBase:
+    """Adds what a policy has written under "next", such as its recurrent state."""
+    if (preset := find(root, ("next",))) is not None:
+        after.update(preset.exclude(*after.keys(True, True)))
+    return after

@@ -1,0 +1,1 @@
+"""TorchRL's transforms on the fast paths."""

@@ -1,0 +1,88 @@
+"""An environment under its transforms, taken apart for the fast paths."""
+
+import weakref
+from typing import Any
+
+from tensordict import TensorDictBase
+from torchrl.data import NonTensor
+from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
+
+from torchrl_warp.compat import transforms as hooks
+from torchrl_warp.compat.envs import STEPPING_METHODS, base_of
+from torchrl_warp.kernels.layout import FLAGS
+from torchrl_warp.runtime.native_env import NativeEnv, native_base
+from torchrl_warp.transforms.stages import Primer, stage_for
+
+
+class Pipeline:
+    """`stages` are the transforms that run in Python. `obstacle` says why only TorchRL's own loop
+    can step this environment, if that is so."""
+
+    def __init__(self, env: EnvBase, base: NativeEnv, transforms: list[Transform]) -> None:
+        self.env, self.transforms = weakref.proxy(env), transforms
+        self.stepper, self.is_bare = base.stepper, env is base
+        self.obstacle = None if self.is_bare else _obstacle(env, base)
+        self.stages = [stage_for(each, base.device) for each in transforms]
+        self.rand_action = self.stepper.sample if has_own_actions(env) else self._draw_from_spec
+
+    def _draw_from_spec(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return self.env.rand_action(tensordict)
+
+    @property
+    def python_reason(self) -> str | None:
+        """Why Python must run between the steps, or None."""
+        for stage in self.stages:
+            if not isinstance(stage, Primer):
+                return f"the transform {type(stage.transform).__name__} runs in Python"
+        return None
+
+
+_built: weakref.WeakKeyDictionary[EnvBase, tuple[Any, Any, Pipeline]] = weakref.WeakKeyDictionary()
+
+
+def pipeline_of(env: EnvBase) -> Pipeline | str:
+    """The pipeline, or the reason why there is none. It is built again when a setting changes."""
+    if (base := native_base(env)) is None:
+        return f"the environment is a {type(env).__name__}"
+    if not base.is_native:
+        return "the environment overrides how it steps"
+    transforms: list[Transform] = []
+    wrapper = env
+    while wrapper is not base:
+        is_plain = type(wrapper) is TransformedEnv and vars(wrapper).keys().isdisjoint(
+            STEPPING_METHODS
+        )
+        if not is_plain or type(wrapper.transform).inv is not Transform.inv:
+            return f"the {type(wrapper).__name__} overrides how it steps"
+        transforms[:0], wrapper = _flattened(wrapper.transform), wrapper.base_env
+
+    specs, settings = env.output_spec, [base.stepper, *map(hooks.settings, transforms)]
+    old_specs, old_settings, pipeline = _built.get(env, (None, None, None))
+    if pipeline is None or old_specs is not specs or old_settings != settings:
+        pipeline = Pipeline(env, base, transforms)
+        _built[env] = specs, [base.stepper, *map(hooks.settings, transforms)], pipeline
+    return pipeline.obstacle or pipeline
+
+
+def has_own_actions(env: EnvBase) -> bool:
+    """Whether the transforms leave the base environment's action spec as it is."""
+    base = base_of(env)
+    return env is base or env.full_action_spec == base.full_action_spec
+
+
+def _flattened(transform: Transform) -> list[Transform]:
+    if type(transform) is Compose and not hooks.is_patched(transform):
+        return [each for part in transform.transforms for each in _flattened(part)]
+    return [transform]
+
+
+def _obstacle(env: EnvBase, base: NativeEnv) -> str | None:
+    specs = list(env.output_spec.values(True, True))
+    changes = {
+        "the batch size": env.batch_size != base.batch_size,
+        "the device": env.device != base.device,
+        "the done flags' keys": set(env.done_keys) != set(FLAGS),
+        "shapes from step to step": any(-1 in spec.shape for spec in specs),
+        "tensors for other data": any(isinstance(spec, NonTensor) for spec in specs),
+    }
+    return next((f"a transform changes {what}" for what, holds in changes.items() if holds), None)
