@@ -150,4 +150,11 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         return (group, "alive") not in self._seen or bool(self._own(agent, "alive"))
 
     def _infos(self) -> ByAgent:
-        return {agent: {} for agent in self.agents}
+        """Each agent's own info, beside that of the whole game."""
+        declaration, seen, infos = self.torchrl_env.engine.layout.declaration, self._seen, {}
+        shared = {name: seen["info", name][0] for name in declaration.info}
+        for agent in self.agents:
+            group, index = self._places[agent]
+            names = declaration.groups[group].info
+            infos[agent] = shared | {name: seen[group, "info", name][0, index] for name in names}
+        return infos

@@ -10,6 +10,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from torchrl_warp.adapters.vector_env import VectorEnv
 
+_FINAL_KEYS = ("final_obs", "_final_obs", "final_info", "_final_info")
+
 
 class VecEnv(vec_env.VecEnv):
     """`torchrl_env` is the environment behind it. Its parameters are the rows' attributes."""
@@ -33,13 +35,12 @@ class VecEnv(vec_env.VecEnv):
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         observations, rewards, terminated, truncated, info = self._envs.step(self._actions)
-        done, final = terminated | truncated, info.pop("final_obs", ())
-        final_info = info.pop("final_info", {})
-        infos = self._by_row(info)
+        final = {key: info.pop(key) for key in _FINAL_KEYS if key in info}
+        done, infos = terminated | truncated, self._by_row(info)
         for row in np.flatnonzero(done).tolist():
             self.reset_infos[row] = infos[row]
-            infos[row] = _of_row(final_info, row) | {
-                "terminal_observation": final[row],
+            infos[row] = _of_row(final["final_info"], row) | {
+                "terminal_observation": final["final_obs"][row],
                 "TimeLimit.truncated": not terminated[row],
             }
         return observations, rewards, done, infos
@@ -82,13 +83,9 @@ class VecEnv(vec_env.VecEnv):
         return [False for _ in self._get_indices(indices)]
 
     def _by_row(self, info: dict[str, Any]) -> list[dict[str, Any]]:
-        info = {name: values for name, values in info.items() if not name.startswith("_")}
         return [_of_row(info, row) if info else {} for row in range(self.num_envs)]
 
 
 def _of_row(info: dict[str, Any], row: int) -> dict[str, Any]:
-    return {
-        name: _of_row(values, row) if isinstance(values, dict) else values[row]
-        for name, values in info.items()
-        if not name.startswith("_")  # Gymnasium's flags of the rows that have an entry
-    }
+    """The entries of a Gymnasium info, without its flags."""
+    return {name: values[row] for name, values in info.items() if f"_{name}" in info}

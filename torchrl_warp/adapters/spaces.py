@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
@@ -74,9 +75,13 @@ class Observations:
 def _box(field: Field) -> spaces.Box:
     if field.dtype is bool:
         return spaces.Box(0, 1, field.shape, np.bool_)  # type: ignore[arg-type]
-    limit, dtype = (np.inf, np.float32) if field.dtype is float else (2**31, np.int64)
-    low, high = (-limit if field.low is None else field.low), field.high
-    return spaces.Box(low, limit if high is None else high, field.shape, dtype)
+    least, most = -np.inf, np.inf
+    if field.dtype is not float:
+        limits = torch.iinfo(field.row_dtype)
+        least, most = limits.min, limits.max
+    low = least if field.low is None else max(field.low, least)
+    high = most if field.high is None else min(field.high, most)
+    return spaces.Box(low, high, field.shape, field.numpy_dtype.type)
 
 
 def _nested(values: Mapping[Key, Any], kind: Callable[[dict[str, Any]], Any]) -> Any:

@@ -29,6 +29,7 @@ class VectorEnv(vector.VectorEnv):
         self.metadata = {**self._arrays.metadata, "autoreset_mode": self.autoreset_mode}
         fields = observation_fields(declaration.observation, action)
         self._observations = Observations(fields, action=action, bounds=observation_bounds(env))
+        self._info_names = list(declaration.info)
         self.single_observation_space = self._observations.space()
         self.single_action_space = action_space(action)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
@@ -61,18 +62,19 @@ class VectorEnv(vector.VectorEnv):
         if self._restarts_early and (waiting := self._finished).any():
             for key, values in view.items():  # they still show their final observation
                 values[waiting] = self._last[key][waiting]
-        return self._observations.read(view), {}
+        return self._observations.read(view), self._info(view, chosen)
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        mode, info = self.autoreset_mode, {}
+        mode, final = self.autoreset_mode, {}
         if mode is AutoresetMode.NEXT_STEP:
             seen = after = self._step_or_begin(actions)
         else:
             seen = after = self._arrays.step([actions])
         self._last, self._finished = after, after["done",][:, 0]
         if mode is AutoresetMode.SAME_STEP and self._finished.any():
-            seen, info = self._arrays.reset(self._finished), self._final_info(after)
+            seen, final = self._arrays.reset(self._finished), self._final_info(after)
         reward, terminated, truncated = after["reward",], after["terminated",], after["truncated",]
+        info = self._info(seen) | final
         return self._observations.read(seen), reward[:, 0], terminated[:, 0], truncated[:, 0], info
 
     def _step_or_begin(self, actions: Any) -> Arrays:
@@ -81,6 +83,14 @@ class VectorEnv(vector.VectorEnv):
             self._arrays.reset(self._finished)
         return self._arrays.step([actions], ~self._finished, restart=self._restarts_early)
 
+    def _info(self, arrays: Arrays, rows: np.ndarray | None = None) -> dict[str, Any]:
+        """In Gymnasium's form: beside each entry, "_name" flags the rows that have it."""
+        info = {}
+        for name in self._info_names:
+            info[name] = arrays["info", name]
+            info[f"_{name}"] = np.ones(self.num_envs, bool) if rows is None else rows.copy()
+        return info
+
     def _final_info(self, after: Arrays) -> dict[str, Any]:
         final, ended = np.full(self.num_envs, None), self._finished
         for row in np.flatnonzero(ended).tolist():
@@ -88,7 +98,7 @@ class VectorEnv(vector.VectorEnv):
         return {
             "final_obs": final,
             "_final_obs": ended.copy(),
-            "final_info": {},
+            "final_info": self._info(after, ended),
             "_final_info": ended,
         }
 

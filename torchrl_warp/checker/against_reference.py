@@ -11,6 +11,7 @@ from tensordict import TensorDict, TensorDictBase
 
 from torchrl_warp.checker import compare
 from torchrl_warp.checker.reference_runner import ReferenceRunner
+from torchrl_warp.checker.states import declared, held, state_of
 from torchrl_warp.checker.trace import Trace, with_states
 from torchrl_warp.checker.verdict import Judge
 from torchrl_warp.compat.tree import exact_copy
@@ -22,7 +23,7 @@ def check_first_reset(judge: Judge) -> float:
     """Returns the largest error. The judge's environment must be new."""
     env = judge.env
     view = env.reset().cpu().unsqueeze(1)
-    state = env.get_state().cpu().unsqueeze(1)
+    state = state_of(env).cpu().unsqueeze(1)
     expect = _Expectation(env)
     index = torch.arange(env.num_envs, device="cpu").unsqueeze(1) + env.env_offset
     key = torch.stack(threefry((env.seed & MASK, env.seed >> 32), (index & MASK, index >> 32)), -1)
@@ -78,7 +79,7 @@ class _Expectation:
             if self._runner is None:
                 starts.update(kernels[where].exclude("episode"))
             else:
-                starts.update(self._runner.reset(starts, where.nonzero()[:, 0]))
+                starts.update(held(self._runner.reset(starts, where.nonzero()[:, 0])))
             result[where] = starts
         return result
 
@@ -97,13 +98,13 @@ class _Expectation:
         else:
             rows = torch.arange(shape[0], device="cpu").repeat_interleave(shape[1])
             fields, rewards, terminated = self._runner.step(
-                states.reshape(-1), rows, trace.actions.reshape(-1)
+                declared(self._env, states.reshape(-1)), rows, trace.actions.reshape(-1)
             )
         rewards = rewards.reshape(books["reward"].shape)
         books["reward"] += rewards
         books["terminated"] = terminated.reshape(shape)
         books["truncated"] = books["clock"] >= self._env.episode_length
-        return states.update(fields.reshape(shape)), rewards
+        return states.update(held(fields).reshape(shape)), rewards
 
     def view(
         self,
@@ -122,7 +123,7 @@ class _Expectation:
         if self._runner is None:
             seen = {leaf.key: kernels[leaf.key][chosen] for leaf in self._layout.observations}
         else:
-            seen = self._runner.observe(states, chosen.nonzero()[:, 0])
+            seen = self._runner.observe(declared(self._env, states), chosen.nonzero()[:, 0])
         columns = {name: flags[name] for name in ("terminated", "truncated")}
         columns["done"] = flags["terminated"] | flags["truncated"]
         if self._layout.episode_stats:

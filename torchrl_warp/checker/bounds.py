@@ -1,5 +1,6 @@
 """Holds every state and observation of a run to the bounds that its field declares."""
 
+import numpy as np
 import torch
 
 from torchrl_warp.checker.trace import Trace
@@ -17,12 +18,15 @@ def check_bounds(judge: Judge, trace: Trace) -> None:
     found = [
         (places[0].tolist(), key)
         for key, field in fields.items()
-        if len(places := _outside(frames[key], field).transpose(0, 1).nonzero())
+        if len(
+            places := _outside(frames[key].view(field.torch_dtype), field).transpose(0, 1).nonzero()
+        )
     ]
     if not found:
         return
     (step, row, *index), key = min(found, key=lambda each: each[0][:2])
-    field, value = fields[key], frames[key][(row, step, *index)].item()
+    field = fields[key]
+    value = frames[key].view(field.torch_dtype)[(row, step, *index)].item()
     shown = key[0] if len(key) == 1 else key
     judge.of("declared bounds").fail(
         f"first at step {step}, row {row}, key {shown!r}{f', index {index}' if index else ''}\n"
@@ -38,9 +42,10 @@ def check_bounds(judge: Judge, trace: Trace) -> None:
 
 
 def _outside(values: torch.Tensor, field: Field) -> torch.Tensor:
-    inside = torch.ones_like(values, dtype=torch.bool)
+    exact = values.numpy()  # torch would wrap a bound that the dtype cannot hold
+    inside = np.ones_like(exact, bool)
     if field.low is not None:
-        inside &= values >= field.low
+        inside &= exact >= field.low
     if field.high is not None:
-        inside &= values <= field.high
-    return ~inside
+        inside &= exact <= field.high
+    return torch.from_numpy(~inside)

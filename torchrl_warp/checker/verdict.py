@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+import torch
 from tensordict import TensorDictBase
 
 from torchrl_warp.checker import compare
 from torchrl_warp.checker.compare import Difference, Tolerance
 from torchrl_warp.checker.scenario import Scenario
+from torchrl_warp.checker.states import declared
 from torchrl_warp.checker.trace import Trace
 from torchrl_warp.compat.tree import exact_copy
 from torchrl_warp.core.declaration import Key
@@ -53,7 +55,7 @@ class Judge:
     def restore(self, env: Env, state: TensorDictBase) -> TensorDictBase:
         """`set_state`, for a state that the check has met, and that must therefore be valid."""
         try:
-            return env.set_state(state)
+            return env.set_state(declared(env, state))
         except ValueError as error:
             self.fail(f"the rules left a state that the declaration does not allow: {error}")
 
@@ -74,10 +76,15 @@ class Judge:
             f"{scenario.env_class.__name__}, scenario {scenario.name!r}, on {self.env.device}: "
             f"{self.check}\n  {problem}\n  replay: {scenario.replay()}"
         )
+        if "state" in details:
+            details["state"] = declared(self.env, details["state"])
         vars(error).update(details, scenario=scenario.name, check=self.check)
         raise error
 
     def _fail_at(self, at: Difference, tolerance: Tolerance | None) -> NoReturn:
+        field = self.env.engine.layout.declaration.state.get(at.key[-1])
+        if at.key[-2:-1] == ("state",) and field and field.torch_dtype is torch.uint64:
+            at = replace(at, actual=at.actual % 2**64, expected=at.expected % 2**64)
         agent, feature = self._agent_and_feature(at)
         details: dict[str, Any] = {"agent": agent, "feature": feature, "key": _shown(at.key)}
         place = [f"step {at.step}", f"row {at.row}"]
