@@ -38,7 +38,9 @@ TW_FN void each_element(Fields& row, const uint32_t* from, F f) {
 
 template <int kWord>
 TW_FN void set_word(Fields& row, const uint32_t* from) {
-  each_element<kWord>(row, from, [](auto& element, auto value) TW_INLINE { element = value; });
+  each_element<kWord>(row, from, [](auto& element, auto value) TW_INLINE {
+    memcpy(&element, &value, sizeof value);  // `auto` has dropped may_alias
+  });
 }
 
 template <int kWord>
