@@ -52,15 +52,10 @@ def _check_random_routes(judge: Judge, steps: int) -> None:
 
 
 class _Playback:
-    """Plays actions back. `start`, if set, replaces what the first step is given."""
-
     def __init__(self, actions: tuple[TensorDictBase, ...]) -> None:
         self.actions, self.step = actions, 0
-        self.start: TensorDictBase | None = None
 
     def act(self, tensordict: TensorDictBase) -> TensorDictBase:
-        if self.step == 0 and self.start is not None:
-            tensordict.update(self.start)
         self.step += 1
         return tensordict.update(exact_copy(self.actions[self.step - 1]))
 
@@ -92,7 +87,8 @@ def _collect(
     collector = kind(env, playback.act, frames_per_batch=half, total_frames=2 * half, **options)
     # Setting up has reset the environment and called the policy.
     env.set_seed(env.seed)
-    playback.step, playback.start = 0, staggered_start(env)
+    staggered_start(env)
+    playback.step = 0
     # With `return_same_td`, TorchRL collects on a side stream, and waits neither way.
     wait = functools.partial(torch.get_device_module(env.device).synchronize, env.device)
     wait()
