@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
-from torchrl_warp.drawing.colours import BACKGROUND, MUTED, OUTLINE  # noqa: F401
+from torchrl_warp.drawing.colours import BACKGROUND
 
 Colour = str | tuple[int, int, int]
 
