@@ -36,6 +36,13 @@ class Random {
       : key_{episode_key.low + static_cast<uint32_t>(drawer), episode_key.high + stream},
         clock_(clock) {}
 
+  // This stream as it will be after that many further calls of `bits`.
+  TW_FN Random after(uint32_t draws) const {
+    Random later = *this;
+    later.draws_ += draws;
+    return later;
+  }
+
   TW_FN uint32_t bits() {
     const Bits64 pair = threefry(key_, {clock_, draws_ / 2});
     return draws_++ % 2 ? pair.high : pair.low;
@@ -50,6 +57,9 @@ class Random {
   TW_FN int integer(int count) {
     return static_cast<int>(uint64_t{bits()} * static_cast<uint32_t>(count) >> 32);
   }
+
+  // In low .. high - 1.
+  TW_FN int integer(int low, int high) { return low + integer(high - low); }
 
   // Standard normal, by Box and Muller.
   TW_FN float normal() {

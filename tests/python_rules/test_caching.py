@@ -14,12 +14,13 @@ import torchrl_warp as tw
 from examples.inventory import Inventory
 from examples.maze import Maze
 from torchrl_warp.kernels.layout import Layout
-from torchrl_warp.python_rules.fingerprint import Fingerprint
+from torchrl_warp.python_rules.source import rules_source
 
 CELL = """
 import dataclasses, math, types
-import numba, numpy as np, torchrl_warp as tw
+import numba, numpy as np, torch, torchrl_warp as tw
 
+GOALS = [torch.tensor([23.0])]
 GAIN, TABLE, STEPS, UNUSED = 2.0, np.zeros(2000), [1, 2], 5
 @dataclasses.dataclass
 class Settings:
@@ -42,8 +43,8 @@ class Base(tw.Rules):
 class Rules(Base):
     def reset(self): pass
     def step(self):
-        self.reward = GAIN * TABLE[1000] + STEPS[0] + SETTINGS.drag + read(SETTINGS)
-        self.reward += scaled(1) + wave(1) + jitted(1) + self.helper()
+        self.reward = GAIN * self.clock + TABLE[1000] + STEPS[0] + SETTINGS.drag + read(SETTINGS)
+        self.reward += scaled(2) + wave(1) + jitted(1) + self.helper() + GOALS[0][0]
     def observe(self): pass
 """
 MODULE = "value = 17\ndef function(x): return x * 19"
@@ -61,15 +62,14 @@ def run_cell(old="", new="", file="<cell>"):
     return names
 
 
-def digest(names, declaration=DECLARATION):
-    return Fingerprint(names["Rules"], Layout(declaration, (), False)).digest
+def source(names):
+    return rules_source(names["Rules"], Layout(DECLARATION, (), False)).text
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
         ("= 2.0,", "= 2.5,"),
-        ("= 2.0,", "= 2,"),
         ("np.zeros(2000)", "np.eye(2000)[1000]"),
         ("[1, 2]", "[3, 2]"),
         ("= 0.5", "= 0.6"),
@@ -83,32 +83,26 @@ def digest(names, declaration=DECLARATION):
         ("= 13", "= 14"),
         ("= 17", "= 18"),
         ("* 19", "* 20"),
-        ("class Base", "\nclass Base"),
+        ("[23.0]", "[24.0]"),
     ],
 )
 def test_edit_changes_the_key(old, new):
-    assert digest(run_cell(old, new)) != digest(run_cell())
-
-
-def test_kind_of_a_field_changes_the_key():
-    flag = tw.Declaration(**vars(DECLARATION) | {"state": {"flag": tw.Field((), bool)}})
-    assert digest(run_cell(), flag) != digest(run_cell())
+    assert source(run_cell(old, new)) != source(run_cell())
 
 
 def test_other_changes_keep_the_key():
-    assert digest(run_cell("], 5", "], 6")) == digest(run_cell())
-    assert digest(run_cell(file="/here/a.py")) == digest(run_cell(file="/there/a.py"))
+    assert source(run_cell("], 5", "], 6")) == source(run_cell())
+    assert source(run_cell(file="/here/a.py")) == source(run_cell(file="/there/a.py"))
 
 
-def test_changed_rules_are_not_cached_under_the_old_key():
+def test_an_environment_keeps_the_rules_that_it_was_made_with():
     names = run_cell()
     members = {"Rules": names["Rules"], "declare": lambda self: DECLARATION}
     env = type("Changing", (tw.PythonEnv,), members)(device="cpu")
-    expected = 1 + 0.5 + 3 + 8 + np.sin(1) + 12 + 13 + 17 + 19
-    assert env.rollout(1)["next", "reward"].item() == pytest.approx(expected)
+    expected = 2 + 1 + 0.5 + 3 + 29 + np.sin(1) + 12 + 13 + 17 + 19 + 23
     names["GAIN"] = 3.0
-    with pytest.raises(tw.BuildError, match="has changed since this environment was made"):
-        env.rollout(1, tw.MLPActor(env, hidden=(3,)))
+    batch = env.rollout(1, tw.MLPActor(env, hidden=(3,)))  # a second kernel
+    assert batch["next", "reward"].item() == pytest.approx(expected)
 
 
 def test_edited_header_is_rebuilt(tmp_path):

@@ -1,13 +1,11 @@
 """The examples are consistent, and their CUDA side compiles, links and agrees with the CPU."""
 
-import ctypes
 import pickle
-import re
 
 import numpy as np
 import pytest
 import torch
-from cuda_emulation import assert_compiles, assert_matches_cpu, require_nvcc
+from cuda_emulation import assert_compiles, assert_matches_cpu
 
 import torchrl_warp as tw
 from benchmarks.custom import PythonCartPole
@@ -15,9 +13,6 @@ from examples.foraging import Foraging
 from examples.inventory import Inventory
 from examples.maze import Maze
 from torchrl_warp.envs import CartPole
-from torchrl_warp.kernels import codegen, toolchain
-from torchrl_warp.python_rules.compiler import machine_code
-from torchrl_warp.runtime.engine import build_kernel
 
 
 @pytest.mark.parametrize("kind", [Inventory, Foraging, Maze])
@@ -30,26 +25,9 @@ def test_benchmark_has_the_built_in_rules():
     tw.check_consistency(kind, {"default": {}}, num_envs=33)
 
 
-@pytest.mark.parametrize("kind", [Inventory, Foraging])
-def test_python_example_links_for_cuda(kind):
-    require_nvcc()
-    engine = kind(device="cpu").engine
-    recipe = toolchain.cuda_recipe(90)
-    library = build_kernel(engine.layout, engine.rules, "cuda", codegen.ActorCode(), recipe)
-    assert ctypes.CDLL(str(library)).tw_kernel
-
-
-def test_cpp_example_links_for_cuda():
-    assert_compiles(Maze(device="cpu"))
-
-
-def test_gpu_arithmetic_is_exact():
-    """An instruction that is not marked as rounded to nearest may be fused or approximate."""
-    layout = PythonCartPole(device="cpu").engine.layout
-    machine = machine_code.target_machine("cuda", toolchain.cuda_recipe(90))
-    module, _ = machine_code.optimised(PythonCartPole.Rules, layout, "cuda", machine)
-    found = re.findall(r"\b(?:add|sub|mul|mad|fma|div|rcp)\S*\.f\d+", machine.emit_assembly(module))
-    assert set(found) == {f"{name}.rn.f32" for name in ("add", "sub", "mul", "fma", "div")}
+@pytest.mark.parametrize("kind", [Inventory, Foraging, Maze])
+def test_example_compiles_for_cuda(kind):
+    assert_compiles(kind(device="cpu"))
 
 
 @pytest.mark.parametrize("kind", [Inventory, pytest.param(Foraging, marks=pytest.mark.slow)])
@@ -86,12 +64,12 @@ def test_print_works_uncompiled_and_warns_compiled(capsys):
         class Rules(Inventory.Rules):
             def step(self):
                 Inventory.Rules.step(self)
-                print(f"day {self.clock}:", self.reward, end="!")
+                print(f"day {self.clock}:", self.state.stock, end="!")
 
     one = Talkative.uncompiled()
     one.reset()
     one.step(0)
-    assert capsys.readouterr().out == f"day 1: {one.reward}!"
+    assert capsys.readouterr().out == f"day 1: {one.state.stock}!"
     with pytest.warns(UserWarning, match=r"print\(\) does nothing in the compiled"):
         env = Talkative(2, device="cpu", seed=0)
     assert torch.equal(*(e.rollout(3)["next", "reward"] for e in (env, Inventory(2, seed=0))))

@@ -20,6 +20,7 @@ class Fragile(tw.PythonEnv):
 
     def declare(self, size=3):
         state = {"cells": tw.Field(size), "count": tw.Field((), int)}
+        state["small"] = tw.Field((), np.int8)
         return tw.Declaration(state=state, observation=tw.Field(1), action=tw.Discrete(2))
 
     class Rules(tw.Rules):
@@ -50,6 +51,15 @@ class Fragile(tw.PythonEnv):
                 state.count = 2**31 + zero
             elif fault == 11:
                 state.count = 1 << (zero + 64)
+            elif fault == 14:
+                self.reward = divmod(1.0, self.params.zero)[0]
+            elif fault == 15:
+                last = len(state.cells) - 1 + zero
+                self.reward = state.cells[last : last + 2].sum()
+            elif fault == 16:
+                state.small = 128 + zero
+            elif fault == 17:
+                state.count = self.random().choice(state.cells[:3] > 0)
             if fault != 12:
                 bonus = 1.0
             for turn in range(zero if fault == 13 else 3):
@@ -62,7 +72,7 @@ class Fragile(tw.PythonEnv):
                 raise NotImplementedError
 
 
-@pytest.fixture(params=[3, 200], ids=["lanes", "whole rows"])
+@pytest.fixture(params=[3, 2000], ids=["lanes", "whole rows"])
 def env(request, device):
     return Fragile(70, device=device, seed=0, size=request.param)
 
@@ -92,6 +102,10 @@ def line_of(text):
         (11, "ValueError: a shift count", "<<"),
         (12, "UnboundLocalError: 'bonus' is used before it is set", "+= bonus"),
         (13, "UnboundLocalError: 'turn'", "+= turn"),
+        (14, "ZeroDivisionError", "divmod"),
+        (15, "IndexError: the slice leaves self.state.cells", "last + 2"),
+        (16, "OverflowError: the value for self.state.small does not fit int8", "128"),
+        (17, r"ValueError: choice\(\) needs a mask with a true entry", "choice"),
     ],
 )
 def test_failure_in_step(env, fault, message, text):
@@ -122,10 +136,22 @@ def test_failure_reaches_a_collector(env):
 
 
 @pytest.mark.parametrize(
-    ("fault", "error"), [(1, IndexError), (4, FloatingPointError), (7, ValueError)]
+    ("fault", "error"),
+    [(1, IndexError), (4, FloatingPointError), (7, ValueError), (16, OverflowError)],
 )
 def test_uncompiled_rules_raise_too(fault, error):
     one = Fragile.uncompiled(fault=fault)
     one.reset()
     with pytest.raises(error):
         one.step(0)
+
+
+def test_endless_loop_fails():
+    class Spinning(Fragile):
+        class Rules(Fragile.Rules):
+            def step(self):
+                while self.state.cells[0] < 1:
+                    self.state.cells[0] *= 2
+
+    with pytest.raises(RuntimeError, match=r"a loop has not ended in [\d,]+ turns \(test_failures"):
+        Spinning(2, device="cpu", size=2000).rollout(1000)

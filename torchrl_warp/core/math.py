@@ -1,188 +1,108 @@
-"""Maths for Python rules: on float32 scalars, with the same bits on every device.
+"""Maths for Python rules, on float32 numbers and arrays.
 
-The functions that csrc/engine/math.h also has use its algorithms, and compile to the same bits.
-In compiled rules, Python's and NumPy's functions of the `STANDARD` names stand for these.
+Compiled rules call the functions of csrc/engine/math.h in place of these, and in place of those of
+the same names in `math` and NumPy. These serve uncompiled rules, and agree with them to rounding.
 """
 
-from math import inf, nan, pi
+import operator
+from collections.abc import Callable
+from math import inf as inf
+from math import pi
 from typing import Any
 
 import numpy as np
 
 STANDARD = (
-    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "hypot"),
-    *("exp", "log", "log2", "log10", "tanh"),
+    *("sin", "cos", "tan", "asin", "acos", "atan"),
+    *("exp", "log", "log1p", "log2", "log10", "tanh"),
 )
 __all__ = [
     *STANDARD,
-    *("clamp", "floor", "fma", "inf", "pi", "pow", "rint", "sincos", "sqrt", "square"),
-    "wrap_angle",
+    *("atan2", "clamp", "floor", "fma", "hypot", "inf", "logaddexp", "pi", "popcount", "pow"),
+    *("rint", "sincos", "sqrt", "square", "uint64", "wrap_angle"),
 ]
 
-_SHIFT = 12582912.0  # 1.5 * 2^23: a sum with it has no fraction bits left
+
+def _in_float32(name: str, function: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    def rounded(*arguments: Any) -> Any:
+        with np.errstate(all="ignore"):
+            exact = (np.float64(np.float32(argument)) for argument in arguments)
+            return np.float32((function or getattr(np, name))(*exact))
+
+    rounded.__name__ = rounded.__qualname__ = name
+    return rounded
 
 
-# Each of these six compiles to one instruction.
+sin, cos, tan, tanh = map(_in_float32, ("sin", "cos", "tan", "tanh"))
+asin, acos, atan, atan2 = map(_in_float32, ("asin", "acos", "atan", "atan2"))
+log1p, log2, log10, logaddexp = map(_in_float32, ("log1p", "log2", "log10", "logaddexp"))
+floor, rint, sqrt, hypot, pow = map(_in_float32, ("floor", "rint", "sqrt", "hypot", "pow"))
+exp = _in_float32("exp", lambda x: np.exp(np.clip(x, -87, 88)))
+log = _in_float32("log", lambda x: np.log(x * (abs(x) >= np.finfo(np.float32).tiny)))
+fma = _in_float32("fma", lambda a, b, c: a * b + c)
+wrap_angle = _in_float32("wrap_angle", lambda angle: angle - 2 * pi * np.rint(angle / (2 * pi)))
 
 
-def fma(a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c`, rounded once."""
-    return np.float32(float(np.float32(a)) * float(np.float32(b)) + float(np.float32(c)))
-
-
-def sqrt(x: Any) -> Any:
-    return np.sqrt(np.float32(x))
-
-
-def floor(x: Any) -> Any:
-    """As a float."""
-    return np.floor(np.float32(x))
-
-
-def rint(x: Any) -> Any:
-    """The nearest whole number, or the even one of two, as a float."""
-    return np.rint(np.float32(x))
-
-
-def to_bits(x: Any) -> int:
-    return int(np.float32(x).view(np.uint32))
-
-
-def from_bits(bits: int) -> Any:
-    return np.uint32(bits & 0xFFFFFFFF).view(np.float32)
+def sincos(angle: Any) -> tuple[Any, Any]:
+    return sin(angle), cos(angle)
 
 
 def clamp(x: Any, low: Any, high: Any) -> Any:
     """Ints stay ints, and NaN stays NaN."""
-    return min(max(x, low), high)
+    return np.minimum(np.maximum(x, low), high)
 
 
 def square(x: Any) -> Any:
     return x * x
 
 
-def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
-    """`coefficients` start with the constant term."""
-    result = coefficients[-1]
-    for index in range(len(coefficients) - 2, -1, -1):
-        result = fma(result, x, coefficients[index])
-    return result
+def popcount(bits: Any) -> Any:
+    """How many of an int's 64 bits are set."""
+    if isinstance(bits, np.ndarray):
+        return np.bitwise_count(np.asarray(bits).astype(np.uint64)).astype(np.int64)
+    return uint64(bits).bit_count()
 
 
-def _minus_quarter_turns(angle: Any, quarters: Any) -> Any:
-    return fma(quarters, 4.37113883e-8, fma(quarters, -1.57079637, angle))
+def _wrapping(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    def apply(a: Any, b: Any) -> Any:
+        if all(isinstance(each, int | np.integer | np.bool_) for each in (a, b)):
+            return uint64(function(int(uint64(a)), int(uint64(b))))
+        return function(*(np.uint64(each) if isinstance(each, uint64) else each for each in (a, b)))
+
+    return apply, lambda b, a: apply(a, b)
 
 
-def wrap_angle(angle: Any) -> Any:
-    """The same direction, between -pi and pi."""
-    return _minus_quarter_turns(angle, 4 * (fma(angle, 0.159154937, _SHIFT) - _SHIFT))
+def _comparing(function: Callable[[Any, Any], Any]) -> Any:
+    return lambda a, b: function(int(a), b)
 
 
-def sincos(angle: Any) -> tuple[Any, Any]:
-    """Within 2e-7 for angles up to 1e5 in size."""
-    shifted = fma(angle, 0.636619747, _SHIFT)
-    x, quadrant = _minus_quarter_turns(angle, shifted - _SHIFT), to_bits(shifted)
-    s = fma(x * (x * x), _polynomial(x * x, (-0.166666538, 0.0083321128, -0.000195087414)), x)
-    c = _polynomial(x * x, (1.0, -0.5, 0.0416666456, -0.00138872513, 2.44256807e-5))
-    if quadrant & 1:
-        s, c = c, s
-    return -s if quadrant & 2 else s, -c if (quadrant + 1) & 2 else c
+class uint64(int):
+    """An int that wraps at 64 bits and has no sign, as a bitboard wants.
 
+    Unlike `np.uint64` it mixes with any other int, and the result is again a `uint64`.
+    """
 
-def sin(angle: Any) -> Any:
-    return sincos(angle)[0]
+    __array_priority__ = 100  # so that NumPy's ints leave the operation to this class
 
+    def __new__(cls, value: Any = 0) -> "uint64":
+        return super().__new__(cls, int(value) % 2**64)
 
-def cos(angle: Any) -> Any:
-    return sincos(angle)[1]
+    __add__, __radd__ = _wrapping(operator.add)
+    __sub__, __rsub__ = _wrapping(operator.sub)
+    __mul__, __rmul__ = _wrapping(operator.mul)
+    __floordiv__, __rfloordiv__ = _wrapping(operator.floordiv)
+    __mod__, __rmod__ = _wrapping(operator.mod)
+    __and__, __rand__ = _wrapping(operator.and_)
+    __or__, __ror__ = _wrapping(operator.or_)
+    __xor__, __rxor__ = _wrapping(operator.xor)
+    __lshift__ = _wrapping(operator.lshift)[0]
+    __rshift__ = _wrapping(operator.rshift)[0]
+    __lt__, __le__, __eq__ = map(_comparing, (operator.lt, operator.le, operator.eq))
+    __gt__, __ge__, __ne__ = map(_comparing, (operator.gt, operator.ge, operator.ne))
+    __hash__ = int.__hash__
 
+    def __neg__(self) -> "uint64":
+        return uint64(-int(self))
 
-def tan(angle: Any) -> Any:
-    s, c = sincos(angle)
-    return s / c
-
-
-_ATAN = (
-    *(1.0, -0.333331674, 0.199941367, -0.142142057, 0.106789231),
-    *(-0.0758053735, 0.0435530022, -0.0165808201, 0.00297449157),
-)
-
-
-def atan2(y: Any, x: Any) -> Any:
-    """Within 4e-7, unless both are infinite."""
-    up, right = abs(np.float32(y)), abs(np.float32(x))
-    small, large = (right, up) if up > right else (up, right)
-    ratio = small if large == 0 else small / large
-    angle = ratio * _polynomial(ratio * ratio, _ATAN)
-    angle = pi / 2 - angle if up > right else angle
-    angle = pi - angle if to_bits(np.float32(x)) >> 31 else angle
-    return np.copysign(angle, np.float32(y))
-
-
-def atan(x: Any) -> Any:
-    return atan2(x, 1.0)
-
-
-def asin(x: Any) -> Any:
-    return atan2(x, sqrt((1 - x) * (1 + x)))
-
-
-def acos(x: Any) -> Any:
-    return atan2(sqrt((1 - x) * (1 + x)), x)
-
-
-def hypot(x: Any, y: Any) -> Any:
-    """For sizes from 1e-19 to 1e19, whose squares fit float32."""
-    return sqrt(fma(x, x, square(np.float32(y))))
-
-
-def exp(x: Any) -> Any:
-    """Within a relative 3e-7. Saturates outside [-87, 88]."""
-    x = clamp(np.float32(x), -87.0, 88.0)
-    shifted = fma(x, 1.44269502, _SHIFT)
-    fraction = fma(x, 1.92596303e-8, fma(x, 1.44269502, -(shifted - _SHIFT)))
-    series = (1.0, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273)
-    return _polynomial(fraction, series) * from_bits((to_bits(shifted) + 127) << 23)
-
-
-def tanh(x: Any) -> Any:
-    """Within an absolute 3e-7."""
-    x = np.float32(x)
-    if abs(x) > 7.9:
-        return np.copysign(np.float32(1), x)
-    odd = _polynomial(x * x, (1.0, 0.134528592, 0.00358164357, 2.20669463e-5, 1.54896416e-8))
-    even = _polynomial(x * x, (1.0, 0.467861891, 0.0262023397, 0.000342798478, 8.6237219e-7))
-    return x * odd / even
-
-
-def log(x: Any) -> Any:
-    """Within a relative 3e-7 for positive normal numbers. Smaller ones count as 0."""
-    x, root_half = np.float32(x), 0x3F3504F3
-    shifted = to_bits(x) - root_half
-    mantissa = from_bits((shifted & 0x7FFFFF) + root_half)
-    s = (mantissa - 1) / (mantissa + 1)
-    series = s * _polynomial(s * s, (2.0, 0.666667759, 0.399775267, 0.298721522))
-    if x < 1.17549435e-38:
-        return np.float32(nan if x < 0 else -inf)
-    return fma(shifted >> 23, 0.693147182, series) if x < inf else x
-
-
-def log2(x: Any) -> Any:
-    return log(x) * 1.44269504
-
-
-def log10(x: Any) -> Any:
-    return log(x) * 0.434294482
-
-
-def pow(x: Any, y: Any) -> Any:
-    """`exp(y * log(x))`: its relative error is within 3e-7 * (1 + |y log x|)."""
-    x, y = np.float32(x), np.float32(y)
-    if y == 0.5:
-        return sqrt(x)
-    if y == 0 or x == 0:
-        return np.float32(1 if y == 0 else 0 if y > 0 else inf)
-    size = exp(y * log(abs(x)))
-    if x > 0 or y / 2 == floor(y / 2):
-        return size
-    return -size if y == floor(y) else np.float32(nan)
+    def __invert__(self) -> "uint64":
+        return uint64(~int(self))

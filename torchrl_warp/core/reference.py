@@ -11,10 +11,10 @@ from torchrl_warp.core.threefry import MASK, threefry
 
 
 class Random:
-    """The same draws as the kernel's `tw::Random`."""
+    """The same draws as the kernel's `tw::Random`. Python rules compile `integer` and `choice`."""
 
     def __init__(self, episode_key: tuple[int, int], clock: int, stream: int) -> None:
-        self._key = (episode_key[0], (episode_key[1] + stream) & MASK)
+        self._key = (episode_key[0], (episode_key[1] + int(stream)) & MASK)
         self._clock, self._draws = clock, 0
 
     def bits(self) -> int:
@@ -26,7 +26,27 @@ class Random:
         unit = np.float32((self.bits() >> 8) / 2**24)
         return np.float32(low) + (np.float32(high) - np.float32(low)) * unit
 
-    def integer(self, count: int) -> int:
+    def integer(self, low: int = 0, high: int | None = None, *, count: int | None = None) -> int:
+        """One of `range(count)` or of `range(low, high)`. A single argument is the count."""
+        if high is None:
+            low, high = 0, low if count is None else count
+        if not 0 < high - low < 2**31:
+            raise ValueError("integer() needs a count from 1 to 2**31 - 1")
+        return low + self._below(high - low)
+
+    def choice(self, mask: Any) -> int:
+        """The index of one of the true entries of `mask`, as `np.ravel` orders them."""
+        flags = np.ravel(mask)
+        count = int(np.count_nonzero(flags))
+        if count == 0:
+            raise ValueError("choice() needs a mask with a true entry")
+        rank, seen, index = self._below(count), 0, 0
+        for flag in flags[:-1]:
+            seen += bool(flag)
+            index += seen <= rank
+        return int(index)
+
+    def _below(self, count: int) -> int:
         return self.bits() * int(count) >> 32
 
     def normal(self) -> float:

@@ -11,7 +11,6 @@ from torchrl_warp.env.base import Env
 from torchrl_warp.kernels.codegen import Source
 from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.python_rules import rules as written
-from torchrl_warp.python_rules.source import rules_source
 from torchrl_warp.python_rules.uncompiled import Uncompiled, as_reference
 
 
@@ -43,6 +42,9 @@ class PythonEnv(Env):
         return rules
 
     def rules(self, layout: Layout) -> Source:
+        # Numba is slow to import, and a worker that is sent an environment does without it.
+        from torchrl_warp.python_rules.source import rules_source
+
         return rules_source(self._checked_rules(), layout)
 
     @classmethod

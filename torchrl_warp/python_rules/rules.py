@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torchrl_warp.core.reference import Reference
 
 RULES = ("reset", "step", "observe")
+_HOOKS = ("__new__", "__init__", "__getattr__", "__getattribute__", "__setattr__")
 
 
 class Rules:
@@ -29,19 +30,33 @@ class Rules:
 @dataclass(frozen=True)
 class Phase:
     rule: str
-    symbol: str  # in the compiled code
     function: FunctionType
     per_agent: bool
 
 
+def _overridden(rules: type[Rules], rule: str, phase: Any) -> Any:
+    """A tuple of phases names methods, which a subclass may override like any other."""
+    owner = next(base for base in rules.__mro__ if rule in vars(base))
+    names = [name for name in dir(owner) if name not in RULES and getattr(owner, name) is phase]
+    own = getattr(phase, "__name__", None)
+    return getattr(rules, own if own in names else names[0]) if names else phase
+
+
 def phases(rules: type[Rules]) -> list[Phase]:
     """Every phase of every rule, in order."""
+    for name in _HOOKS:
+        if getattr(rules, name, None) is not getattr(Rules, name, None):
+            raise TypeError(
+                f"{rules.__qualname__} cannot define {name}: the kernel makes no instance of it. "
+                "Use class attributes, or declare constants, tables or state"
+            )
     found = []
     for rule in RULES:
         name, given = f"{rules.__qualname__}.{rule}", getattr(rules, rule, None)
         if not given:
             raise TypeError(f"{name} is missing: rules need {', '.join(RULES)}")
-        for index, function in enumerate(given if isinstance(given, tuple | list) else [given]):
+        several = isinstance(given, tuple | list)
+        for function in (_overridden(rules, rule, f) for f in given) if several else [given]:
             if not isinstance(function, FunctionType):
                 raise TypeError(f"{name} must be a function or a tuple of them, got {function!r}")
             signature = inspect.signature(function)
@@ -50,5 +65,5 @@ def phases(rules: type[Rules]) -> list[Phase]:
                 raise TypeError(
                     f"{function.__qualname__} must take (self) or (self, agent), not {signature}"
                 )
-            found.append(Phase(rule, f"tw_{rule}_{index}", function, per_agent=count == 2))
+            found.append(Phase(rule, function, per_agent=count == 2))
     return found

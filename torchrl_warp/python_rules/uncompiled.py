@@ -2,22 +2,24 @@
 
 import functools
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchrl_warp.core.declaration import Continuous, Field
+from torchrl_warp.core.declaration import Key
 from torchrl_warp.core.reference import Reference
 from torchrl_warp.core.threefry import MASK, threefry
-from torchrl_warp.kernels.layout import Layout, Slot, from_words
+from torchrl_warp.kernels.layout import Layout
+from torchrl_warp.python_rules.plain_row import PlainRow
 from torchrl_warp.python_rules.rules import RULES, Rules, phases
+
+_phases: Any = functools.lru_cache(64)(phases)
 
 
 def _run(rules: Rules, rule: str) -> None:
     with np.errstate(divide="raise"):
-        for phase in (phase for phase in phases(type(rules)) if phase.rule == rule):
+        for phase in (phase for phase in _phases(type(rules)) if phase.rule == rule):
             if not phase.per_agent:
                 phase.function(rules)
                 continue
@@ -36,14 +38,6 @@ def as_reference(rules: type[Rules]) -> type[Reference]:
     return type(rules.__name__, (Reference,), methods)
 
 
-def _values(words: torch.Tensor, field: Field) -> Any:
-    return from_words(words.view(1, -1), field).numpy()[0]
-
-
-def _zeros(slot: Slot) -> Any:
-    return _values(torch.zeros(slot.field.size, dtype=torch.int32, device="cpu"), slot.field)
-
-
 class Uncompiled:
     """One environment. It has the attributes that its rules see, such as `state` and `reward`."""
 
@@ -56,53 +50,40 @@ class Uncompiled:
         seed: int,
         row: int,
     ) -> None:
-        self._layout, self._rules, self._episode = layout, rules(), 0
+        self._layout, self._row, self._rules = layout, PlainRow(layout, episode_length), rules()
         self._key = threefry((seed & MASK, seed >> 32), (row & MASK, row >> 32))
-        tables = {
-            name: _values(layout.table_words[slot.word :][: slot.field.size], slot.field)
-            for name, slot in layout.tables.items()
-        }
-        vars(self._rules).update(
-            params=SimpleNamespace(**{n: np.float32(value.item()) for n, value in params.items()}),
-            tables=SimpleNamespace(**tables),
-            constants=SimpleNamespace(**layout.declaration.constants),
-            agents=layout.agents,
-            episode_length=episode_length,
-        )
+        self._episode = 0
+        values = {name: np.float32(value.item()) for name, value in params.items()}
+        self._row.fill(self._rules, values, 0, self._key, {})
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_rules"), name)
 
     def reset(self) -> None:
         """Begins the next episode, and observes it."""
-        rules, slots = self._rules, self._layout.slots
         self._episode += 1
-        rules.episode_key = threefry(self._key, (self._episode, 0))
-        rules.clock, rules.terminated = 0, False
-        state = {name: _zeros(slots["state", name]) for name in self._layout.declaration.state}
-        rules.state = SimpleNamespace(**state)
-        _run(rules, "reset")
-        self._observe()
+        self._apply("reset", 0, {})
+        self.observe()
 
     def step(self, action: Any) -> None:
         """Takes one step and observes it. With groups, `action` has one entry for each agent."""
         if not self._episode:
             raise RuntimeError("call reset() before step()")
-        rules, layout = self._rules, self._layout
-        field = layout.slots["action",].field
+        field, clock = self._layout.slots["action",].field, self._rules.clock + 1
         given = field.checked("action", action).cpu().numpy().copy()
-        for prefix, group in layout.groups_by_prefix.items():
-            if isinstance(space := group.action, Continuous) and space.clip:
-                own = given.reshape(layout.agents, -1)[layout.first_agent[prefix] :]
-                own = own[: group.count, : len(space.low)]
-                own.clip(space.low, space.high, out=own)
-        rules.action, rules.reward = given[()], _zeros(layout.slots["reward",])
-        rules.clock += 1
-        _run(rules, "step")
-        self._observe()
+        self._row.clip(given.reshape(self._layout.agents, -1))
+        self._apply("step", clock, {**self._current(), ("action",): given})
+        self.observe()
 
-    def _observe(self) -> None:
-        for (name, *_), slot in self._layout.slots.items():
-            if slot.word in self._layout.observation_words:
-                setattr(self._rules, name, _zeros(slot))
-        _run(self._rules, "observe")
+    def observe(self) -> None:
+        """Sets the observations from `state`, as is needed after changing that by hand."""
+        self._apply("observe", self._rules.clock, self._current(("action",), ("reward",)))
+
+    def _current(self, *further: Key) -> dict[Key, Any]:
+        keys = *self._row.state, ("terminated",), *further
+        return {key: self._row.read(self._rules, key) for key in keys}
+
+    def _apply(self, rule: str, clock: int, given: Mapping[Key, Any]) -> None:
+        episode_key = threefry(self._key, (self._episode, 0))
+        self._row.fill(self._rules, vars(self._rules.params), clock, episode_key, given)
+        _run(self._rules, rule)

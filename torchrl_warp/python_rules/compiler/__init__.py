@@ -1,5 +1,14 @@
-"""Compiles Python rules with Numba's front end, type inference and lowering, to one LLVM module.
+"""Turns Python rules into C++, by running them on numbers whose values are not yet known.
 
-That module becomes the CPU's object and the GPU's PTX, so both run the same operations. It needs
-nothing of Numba or Python at run time.
+Whatever is known while compiling (shapes, constants, functions, tuples) is an ordinary Python
+value and leaves no trace. What remains is arithmetic, loads, stores, checks and loops.
+
+    bytecode     reads a function into blocks of instructions, with Numba
+    interpreter  runs those blocks, and inlines every call
+    operations   what rules may call, and what operators and attributes mean
+    library      the functions that are easiest to write as rules themselves
+    row          `self`
+    flow         branches and loops
+    arrays, sequences, numbers    the values
+    code         the statements that result, which `cpp` writes out
 """

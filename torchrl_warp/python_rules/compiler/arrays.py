@@ -1,247 +1,329 @@
-"""Reading and writing fields. Every index is checked: constant ones while compiling."""
+"""Arrays of fixed shapes, as NumPy has them: indexing, broadcasting, and making new ones."""
 
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
-from numba.core import cgutils, types
-from numba.core.imputils import RefType, iternext_impl
-from numba.extending import lower_builtin
+import numpy as np
+import torch
 
-from torchrl_warp.python_rules.compiler.values import (
-    BOOL,
-    FLOAT,
-    INT,
-    LONG,
-    POINTER,
-    REAL,
-    WORD,
-    Array,
-    ArrayIterator,
-    Known,
-    Plan,
-    Refusal,
-    common_type,
-    constant,
-    describe,
-    kind,
-    nothing,
-    tuple_of,
-)
+from torchrl_warp.core.math import uint64
+from torchrl_warp.python_rules.compiler import flow, numbers
+from torchrl_warp.python_rules.compiler.code import Refusal, Storage, current, describe, fail_if
+from torchrl_warp.python_rules.compiler.memory import DTYPES, Array, kind_of
+from torchrl_warp.python_rules.compiler.numbers import Number, kind
 
 
-def offset(builder: Any, address: Any, words: Any) -> Any:
-    return builder.gep(address, [LONG(words) if isinstance(words, int) else words], inbounds=True)
+def constant(value: Any, label: str = "a constant") -> Any:
+    """A Python value from outside the rules, as they see it. Every float becomes a float32."""
+    if isinstance(value, np.generic):
+        value = uint64(value) if isinstance(value, np.uint64) else value.item()
+    if isinstance(value, float):
+        return numbers.rounded(value)
+    if not isinstance(value, tuple | list | np.ndarray | torch.Tensor):
+        return value
+    known = current().constants
+    if id(value) not in known:
+        if isinstance(value, tuple | list):
+            known[id(value)] = value, flow.like(value, (constant(item, label) for item in value))
+        else:
+            values = value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+            known[id(value)] = value, _constant_array(values, label).read()
+    return known[id(value)][1]
 
 
-def load(builder: Any, array: Array, address: Any) -> Any:
-    if array.shape:
-        return address
-    if array.kind is float:
-        return builder.load(builder.bitcast(address, REAL.as_pointer()))
-    word = builder.load(address)
-    return (
-        builder.sext(word, LONG) if array.kind is int else builder.icmp_signed("!=", word, WORD(0))
-    )
+def _constant_array(values: np.ndarray, label: str) -> Array:
+    if values.dtype.kind not in "biuf" or type(values) is not np.ndarray:
+        raise Refusal(f"{label} is not a plain array of numbers")
+    dtype = DTYPES[kind_of(values.dtype)]
+    with np.errstate(over="ignore"):
+        flat: np.ndarray = values.astype(dtype).ravel()
+    storage = Storage(label, len(flat), dtype, frozen="it is a constant", shared=True, values=flat)
+    return Array.of(storage, values.shape)
 
 
-def _items(value: types.Type) -> list[tuple[types.Type, Callable[[Any, Any], Any]]]:
-    """The parts of a tuple, or anything else whole, each with a way to take it from its value."""
-    if not isinstance(value, types.BaseTuple):
-        return [(value, lambda builder, whole: whole)]
-    return [
-        (item, lambda builder, whole, i=i: builder.extract_value(whole, i))  # type: ignore[misc]
-        for i, item in enumerate(value)
-    ]
+def table(items: Any) -> Array:
+    """Known numbers as a constant array."""
+    known, key = current().constants, repr(items)
+    if key not in known:
+        of = numbers.common_kind(*items)
+        values: np.ndarray = np.array([numbers.convert(item, of) for item in items], DTYPES[of])
+        known[key] = items, _constant_array(values, "a constant")
+    return known[key][1]
 
 
-def _check_index(label: str, index: types.Type, size: int) -> None:
-    if kind(index) is not int:
+def checked_shape(shape: Any) -> tuple[int, ...]:
+    sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    if not all(isinstance(size, int) and size >= 0 for size in sizes):
+        raise Refusal("the shape of an array must be made of constants")
+    return tuple(map(int, sizes))
+
+
+def position(index: Any, size: int, label: str) -> Any:
+    """An index, checked, and counted from the start."""
+    if not numbers.is_whole(index):
         hint = ": convert it with int()" if kind(index) else ""
         raise Refusal(f"an index into {label} must be an int, not {describe(index)}{hint}")
-    if isinstance(index, types.IntegerLiteral) and not -size <= index.literal_value < size:
-        raise Refusal(f"index {index.literal_value} is out of range for {label}, of size {size}")
+    named = "index" if isinstance(index, Number) else f"index {int(index)} is"
+    message = f"{named} out of range for {label}, of size {size}"
+    index = _from_start(index, size)
+    outside = numbers.is_outside(index, (0, size - 1)) if size else True
+    fail_if(outside, IndexError, message)
+    return numbers.assume(index, (0, size - 1), outside)
 
 
-def _position(code: Any, label: str, index: Any, size: int) -> Any:
-    builder = code.builder
-    negative = builder.icmp_signed("<", index, LONG(0))
-    position = builder.select(negative, builder.add(index, LONG(size)), index)
-    message = f"index out of range for {label}, of size {size}"
-    code.fail_if(builder.icmp_unsigned(">=", position, LONG(size)), IndexError, message)
-    return position
+def _from_start(index: Any, size: int) -> Any:
+    if not isinstance(negative := index < 0, Number):
+        return index + size if negative else index
+    bounds = min(index.low + size, 0), max(index.high, size - 1)
+    template = f"from_start<{numbers.cpp_type(int, numbers.span(index))}>({{0}}, {size})"
+    return numbers.compute(int, template, index, bounds=bounds)
 
 
-def _is_slice(index: types.Type) -> bool:
-    return isinstance(index, Known) and isinstance(index.value, slice)
+def window(bounds: slice, size: int, label: str) -> tuple[Any, int, int]:
+    """The start, length and step of a slice."""
+    start, stop, step = bounds.start, bounds.stop, 1 if bounds.step is None else bounds.step
+    if not all(each is None or numbers.is_whole(each) for each in (start, stop, step)):
+        raise Refusal(f"the bounds of a slice of {label} must be ints")
+    if isinstance(step, Number) or step == 0:
+        raise Refusal("the step of a slice must be a constant, and not 0")
+    if not isinstance(start, Number) and not isinstance(stop, Number):
+        indices = range(size)[bounds]
+        return indices.start if indices else 0, len(indices), step
+    reach = None if start is None or stop is None else stop - start
+    if not isinstance(reach, int) or step < 0:
+        raise Refusal(
+            "a slice at a computed offset must go forward and have a constant length, "
+            "as in a[i : i + 2]. For another, use a loop"
+        )
+    if reach <= 0:
+        raise Refusal("this slice is empty")
+    # Python would shorten a slice that crosses an end, and its length could not be compiled in.
+    first = _from_start(start, size)
+    outside = numbers.is_outside(first, (0, size - reach)) | numbers.equal(stop, 0)
+    fail_if(
+        outside if reach <= size else True, IndexError, f"the slice leaves {label}, of size {size}"
+    )
+    return numbers.assume(first, (0, size - reach), outside), len(range(0, reach, step)), step
 
 
-def _locate(array: Array, index: types.Type) -> Plan:
-    """The part of `array` that `index` names, as an address."""
-    indices, part, first = _items(index), array, 0
-    if len(indices) > len(array.shape):
-        raise Refusal(f"{describe(array)} cannot take {len(indices)} indices")
-    while indices and indices[-1][0] == Known(slice(None)):
-        indices.pop()
-    steps = []
-    for number, (item, take) in enumerate(indices):
-        size, *rest = part.shape
-        part = part.reshaped(*rest)
-        if not _is_slice(item):
-            _check_index(array.label, item, size)
-            steps.append((item, take, size, part.size))
+def part(array: Array, index: Any) -> Array:
+    """What `array[index]` is a view of."""
+    indices = [flow.surely(each) for each in (index if isinstance(index, tuple) else (index,))]
+    if any(isinstance(each, list | tuple | Array) for each in indices):
+        raise Refusal(f"{array.label} takes ints and slices as indices, not lists or arrays")
+    count = sum(each is not None and each is not ... for each in indices)
+    if count > len(array.shape):
+        raise Refusal(f"{describe(array)} cannot take {count} indices")
+    rest = next((i for i, each in enumerate(indices) if each is ...), len(indices))
+    indices[rest : rest + 1] = [slice(None)] * (len(array.shape) - count)
+    axes, kept, skip = zip(array.shape, array.strides, strict=True), [], 0
+    for each in indices:
+        if each is None:
+            kept.append((1, 0))
             continue
-        span = range(size)[item.value]
-        if number + 1 < len(indices) or span.step != 1 or not span:
-            raise Refusal(f"a slice of {array.label} must come last, have no step and not be empty")
-        first, part = span.start * part.size, part.reshaped(len(span), *rest)
-
-    def emit(code: Any, address: Any, given: Any) -> Any:
-        builder = code.builder
-        for item, take, size, stride in steps:
-            position = _position(
-                code, array.label, code.cast(take(builder, given), item, INT), size
-            )
-            address = offset(builder, address, builder.mul(position, LONG(stride)))
-        return offset(builder, address, first)
-
-    return Plan(part, emit)
+        size, stride = next(axes, (0, 0))
+        if isinstance(each, slice):
+            start, length, step = window(each, size, array.label)
+            kept.append((length, step * stride))
+        else:
+            start = position(each, size, array.label)
+        skip = skip + start * stride
+    return array.view([size for size, _ in kept], [stride for _, stride in kept], skip)
 
 
-def store(target: Array, value: types.Type) -> Callable[[Any, Any, Any], None]:
-    """How to put a number, a tuple or an array at an address."""
-    if target.frozen:
-        raise Refusal(f"{target.label} cannot be written: {target.frozen}")
-    if kind(value):
-        return _fill(target, value)
-    if isinstance(value, Array) and value.shape == target.shape:
-        return _copy(target, value)
-    if not (isinstance(value, types.BaseTuple) and target.shape[:1] == (len(value),)):
+def _settled(value: Any) -> Any:
+    value = flow.surely(value)
+    return tuple(map(_settled, value)) if isinstance(value, tuple | list) else value
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """Of a number, an array, or nested tuples and lists of them."""
+    if isinstance(value, Array):
+        return value.shape
+    if not isinstance(value, tuple | list):
+        numbers.require("an array", value)
+        return ()
+    inner, *others = {shape_of(item) for item in value} or [()]
+    if others:
+        raise Refusal(f"the items of this {describe(value)} differ in shape")
+    return len(value), *inner
+
+
+def _samples(value: Any) -> list[Any]:
+    if isinstance(value, tuple | list):
+        return [sample for item in value for sample in _samples(item)]
+    return [value.kind(0) if isinstance(value, Array) else value]
+
+
+def kind_in(value: Any) -> type:
+    return numbers.common_kind(*_samples(value) or [0.0])
+
+
+def as_array(value: Any) -> Array:
+    return value if isinstance(value, Array) else copy(value)
+
+
+def copy(value: Any) -> Array:
+    value = _settled(value)
+    result = Array.local(shape_of(value), DTYPES[kind_in(value)])
+    _write(result, value)
+    return result
+
+
+def broadcast(array: Array, shape: tuple[int, ...]) -> Array:
+    extra = len(shape) - len(array.shape)
+    axes = [(1, 0)] * extra + list(zip(array.shape, array.strides, strict=True))[max(-extra, 0) :]
+    return array.view(shape, [0 if size == 1 else stride for size, stride in axes])
+
+
+def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None
+
+
+def _overlaps(value: Any, target: Array) -> bool:
+    if isinstance(value, tuple | list):
+        return any(_overlaps(item, target) for item in value)
+    return isinstance(value, Array) and not set(value.storages).isdisjoint(target.storages)
+
+
+def assign(target: Array, value: Any) -> None:
+    """`target[...] = value`."""
+    if isinstance(value, Array) and value.is_same(target):
+        return
+    value = _settled(value)
+    shape = shape_of(value)
+    extra = max(len(shape) - len(target.shape), 0)
+    fits = common_shape(shape[extra:], target.shape) == target.shape
+    if not fits or math.prod(shape[:extra]) != 1 or (shape and not target.shape):
         room = f"shape {target.shape}" if target.shape else "one number"
         raise Refusal(f"{describe(value)} does not fit here: {target.label} takes {room}")
-    part = target.reshaped(*target.shape[1:])
-    writers = [(store(part, item), take) for item, take in _items(value)]
-
-    def write(code: Any, address: Any, given: Any) -> None:
-        for i, (write_item, take) in enumerate(writers):
-            write_item(
-                code, offset(code.builder, address, i * part.size), take(code.builder, given)
-            )
-
-    return write
+    if _overlaps(value, target) or (isinstance(value, tuple | list) and shape != target.shape):
+        value = copy(value)
+    _write(target, value)
 
 
-def _fill(target: Array, value: types.Type) -> Callable[[Any, Any, Any], None]:
-    if kind(value) is float and target.kind is not float:
-        name = target.kind.__name__
-        raise Refusal(
-            f"{target.label} holds {name}s, and this is a float: convert it with {name}()"
-        )
-
-    def write(code: Any, address: Any, given: Any) -> None:
-        builder = code.builder
-        if target.kind is float:
-            word, address = (
-                code.cast(given, value, FLOAT),
-                builder.bitcast(address, REAL.as_pointer()),
-            )
-        elif target.kind is bool:
-            word = builder.zext(code.cast(given, value, BOOL), WORD)
-        else:
-            whole = code.cast(given, value, INT)
-            word = builder.trunc(whole, WORD)
-            lost = builder.icmp_signed("!=", builder.sext(word, LONG), whole)
-            code.fail_if(lost, OverflowError, f"the value for {target.label} does not fit 32 bits")
-        if target.size == 1:
-            builder.store(word, address)
-            return
-        with cgutils.for_range(builder, LONG(target.size)) as loop:
-            builder.store(word, offset(builder, address, loop.index))
-
-    return write
+def _write(target: Array, value: Any) -> None:
+    if isinstance(value, tuple | list):
+        for index, item in enumerate(value):
+            _write(target.at(index), item)
+    elif isinstance(value, Array):
+        flow.copy_into(target, broadcast(value, target.shape))
+    else:
+        flow.each_element(lambda element: element.write(value), target)
 
 
-def _copy(target: Array, source: Array) -> Callable[[Any, Any, Any], None]:
-    write_item = _fill(target.reshaped(), source.reshaped().value_type)
+def build(shape: tuple[int, ...], function: Callable[..., Any], *sources: Array) -> Array:
+    """A new array, with the `function` of each element of `sources`, which have its shape."""
+    result = Array.local(shape, None)
+    (storage,) = result.storages
 
-    def write(code: Any, address: Any, given: Any) -> None:
-        builder = code.builder
-        if source.kind is target.kind:  # they may overlap
-            cgutils.raw_memmove(builder, address, given, LONG(target.size), 4)
-            return
-        with cgutils.for_range(builder, LONG(target.size)) as loop:
-            item = load(builder, source.reshaped(), offset(builder, given, loop.index))
-            write_item(code, offset(builder, address, loop.index), item)
+    def fill(target: Array, *elements: Array) -> None:
+        value = function(*elements)
+        numbers.require("an array", value)
+        storage.dtype = storage.dtype or DTYPES[numbers.common_kind(value)]
+        target.write(value)
 
-    return write
-
-
-def get_item(container: types.Type, index: types.Type) -> Plan:
-    if isinstance(container, types.BaseTuple):
-        return _tuple_item(container, index)
-    if not isinstance(container, Array):
-        raise Refusal(f"only arrays and tuples can be indexed, not {describe(container)}")
-    part, locate = _locate(container, index)
-    return Plan(part.value_type, lambda code, *both: load(code.builder, part, locate(code, *both)))
+    flow.each_element(fill, result, *sources)
+    storage.dtype = storage.dtype or DTYPES[sources[0].kind if sources else float]
+    return result
 
 
-def _tuple_item(whole: types.BaseTuple, index: types.Type) -> Plan:
-    items = [
-        Plan(item, lambda code, given, _, take=take: take(code.builder, given))
-        for item, take in _items(whole)
-    ]
-    if _is_slice(index):
-        return tuple_of(items[index.value])
-    _check_index("a tuple", index, len(items))
-    if isinstance(index, types.IntegerLiteral):
-        return items[index.literal_value]
-    common = common_type(*whole)
+def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function` of numbers, or an array of it for each element of arrays that broadcast."""
+    values = [as_array(each) if isinstance(each, tuple | list) else each for each in operands]
+    given = [value for value in values if isinstance(value, Array)]
+    if not given:
+        return function(*values)
+    if (shape := common_shape(*(array.shape for array in given))) is None:
+        raise Refusal(f"the shapes of {' and '.join(map(describe, given))} do not broadcast")
 
-    def emit(code: Any, given: Any, number: Any) -> Any:
-        position = _position(code, "a tuple", code.cast(number, index, INT), len(items))
-        result, *others = (code.cast(i.emit(code, given, number), i.type, common) for i in items)
-        for i, other in enumerate(others, 1):
-            chosen = code.builder.icmp_signed("==", position, LONG(i))
-            result = code.builder.select(chosen, other, result)
-        return result
+    def one(*elements: Array) -> Any:
+        read = iter(elements)
+        return function(*(next(read).read() if isinstance(v, Array) else v for v in values))
 
-    return Plan(common, emit)
+    return build(shape, one, *(broadcast(array, shape) for array in given))
 
 
-def set_item(container: types.Type, index: types.Type, value: types.Type) -> Plan:
-    if not isinstance(container, Array):
-        raise Refusal(f"only the declaration's arrays can be written, not {describe(container)}")
-    part, locate = _locate(container, index)
-    write = store(part, value)
-
-    def emit(code: Any, address: Any, where: Any, given: Any) -> Any:
-        write(code, locate(code, address, where), given)
-        return nothing(code)
-
-    return Plan(types.none, emit)
+def checked_axis(axis: Any, rank: int) -> int:
+    if not isinstance(axis, int) or not -rank <= axis < rank:
+        raise Refusal(f"an axis must be a constant from {-rank} to {rank - 1}")
+    return axis % rank
 
 
-def make_slice(*bounds: types.Type) -> Plan:
-    if not all(isinstance(bound, types.IntegerLiteral | types.NoneType) for bound in bounds):
-        raise Refusal("the bounds of a slice must be constants: use a loop")
-    return constant(slice(*(getattr(bound, "literal_value", None) for bound in bounds)))
+def along(function: Callable[[Array], Any], array: Array, axis: Any) -> Any:
+    """Reduces each line along `axis` to a number, or with None the whole array."""
+    if axis is None:
+        return function(ravel(array))
+    axis = checked_axis(axis, len(array.shape))
+    shape, strides = list(array.shape), list(array.strides)
+    line = (shape.pop(axis),), (strides.pop(axis),)
+    starts = array.view(shape, strides)
+    return build(starts.shape, lambda start: function(start.view(*line)), starts).read()
 
 
-@lower_builtin("getiter", Array)
-def _iterate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """An iterator is the address of its count of words taken, and that of the array."""
-    taken = cgutils.alloca_once_value(builder, WORD(0))
-    return cgutils.pack_array(builder, [taken, arguments[0]], POINTER)
+def ravel(array: Array) -> Array:
+    if len(array.shape) == 1:
+        return array
+    return (array if array.is_dense else copy(array)).view((array.size,))
 
 
-@lower_builtin("iternext", ArrayIterator)
-@iternext_impl(RefType.UNTRACKED)
-def _next(context: Any, builder: Any, signature: Any, arguments: Any, result: Any) -> None:
-    array = signature.args[0].array
-    part = array.reshaped(*array.shape[1:])
-    counter, address = cgutils.unpack_tuple(builder, arguments[0])
-    taken = builder.load(counter)
-    more = builder.icmp_signed("<", taken, WORD(array.size))
-    result.set_valid(more)
-    with builder.if_then(more):
-        result.yield_(load(builder, part, offset(builder, address, taken)))
-        builder.store(builder.add(taken, WORD(part.size)), counter)
+def reshape(array: Array, *shape: Any) -> Array:
+    sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+    try:
+        sizes = np.broadcast_to(0, array.shape).reshape(sizes).shape
+    except (TypeError, ValueError):
+        raise Refusal(f"{describe(array)} needs a constant shape of the same size") from None
+    if not array.is_dense:
+        raise Refusal(f"this part of {array.label} has gaps: copy() it before reshape()")
+    return array.view(sizes)
+
+
+def transpose(array: Array, *axes: Any) -> Array:
+    rank = len(array.shape)
+    given = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
+    order = [checked_axis(axis, rank) for axis in given] or list(range(rank))[::-1]
+    if sorted(order) != list(range(rank)):
+        raise Refusal(f"transpose() needs each axis of {describe(array)} once")
+    return array.view([array.shape[a] for a in order], [array.strides[a] for a in order])
+
+
+def along_axis(array: Array, axis: int, index: Any) -> Array:
+    return part(array, (*[slice(None)] * axis, index))
+
+
+def flip(array: Array, axis: Any = None) -> Array:
+    rank = len(array.shape)
+    for each in range(rank) if axis is None else [checked_axis(axis, rank)]:
+        array = along_axis(array, each, slice(None, None, -1))
+    return array
+
+
+def concatenate(parts: Any, axis: Any = 0) -> Array:
+    if not isinstance(parts, tuple | list) or not parts:
+        raise Refusal(f"expected a tuple or list of arrays, got {describe(parts)}")
+    parts = [as_array(each) for each in parts]
+    axis = checked_axis(axis, len(parts[0].shape))
+    if len({(len(p.shape), p.shape[:axis], p.shape[axis + 1 :]) for p in parts}) > 1:
+        raise Refusal(f"the shapes {', '.join(str(p.shape) for p in parts)} cannot be joined")
+    shape, start = list(parts[0].shape), 0
+    shape[axis] = sum(each.shape[axis] for each in parts)
+    result = Array.local(tuple(shape), DTYPES[kind_in(parts)])
+    for each in parts:
+        _write(along_axis(result, axis, slice(start, start := start + each.shape[axis])), each)
+    return result
+
+
+def roll(array: Array, shift: Any, axis: Any = None) -> Array:
+    if axis is None:
+        return roll(ravel(array), shift, 0).view(array.shape)
+    if not numbers.is_whole(shift):
+        raise Refusal(f"roll() takes an int as its shift, not {describe(shift)}")
+    axis = checked_axis(axis, len(array.shape))
+    size, doubled = array.shape[axis], concatenate((array, array), axis)
+    start = size - numbers.binary(operator.mod, shift, size)
+    return along_axis(doubled, axis, slice(start, start + size))

@@ -1,139 +1,153 @@
-"""What compiled rules run in place of Python's and NumPy's own functions. It is compiled too."""
+"""What rules run in place of Python's and NumPy's own functions. It is compiled as they are."""
 
+import math
 from typing import Any
 
-from torchrl_warp.core import math
-from torchrl_warp.core.threefry import MASK, threefry
+import numpy as np
 
 
-def stream_words(stream: Any) -> Any:
-    """A stream's key, clock and count of draws. The compiler supplies it."""
+def fold(step: Any, values: Any, result: Any, until: Any = None) -> Any:
+    """`functools.reduce`, which stops at a result that `until` is true of. The compiler has it."""
     raise NotImplementedError
 
 
-class Stream:
-    """The same draws as `tw::Random` in csrc/engine/random.h."""
-
-    def bits(self) -> int:
-        words = stream_words(self)
-        draws = words[3]
-        words[3] = (draws + 1) & 0x7FFFFFFF
-        low, high = threefry((words[0] & MASK, words[1] & MASK), (words[2], draws >> 1))
-        return high if draws & 1 else low
-
-    def uniform(self, low: float = 0.0, high: float = 1.0) -> float:
-        return low + (float(high) - low) * ((self.bits() >> 8) * 2.0**-24)
-
-    def integer(self, count: int) -> int:
-        if not 0 < count <= 0x7FFFFFFF:
-            raise ValueError("integer() needs a count from 1 to 2**31 - 1")
-        return self.bits() * count >> 32
-
-    def normal(self) -> float:
-        radius = math.sqrt(-2 * math.log(1 - self.uniform()))
-        return radius * math.cos(2 * math.pi * self.uniform())
+def each(values: Any) -> Any:
+    for value in values:  # noqa: UP028
+        yield value
 
 
-def minimum(a: Any, b: Any) -> Any:
-    return b if b < a else a
+def total(values: Any, start: Any = 0) -> Any:
+    return fold(lambda a, b: a + b, values, start)
 
 
-def maximum(a: Any, b: Any) -> Any:
-    return b if a < b else a
+def product(values: Any, start: Any = 1) -> Any:
+    return fold(lambda a, b: a * b, values, start)
 
 
-def least(values: Any) -> Any:
-    result = values[0]
-    for value in values:
-        result = min(result, value)
-    return result
+def any_of(values: Any) -> Any:
+    return fold(lambda _, value: bool(value), values, False, lambda found: found)
 
 
-def greatest(values: Any) -> Any:
-    result = values[0]
-    for value in values:
-        result = max(result, value)
-    return result
+def all_of(values: Any) -> Any:
+    return fold(lambda _, value: bool(value), values, True, lambda holds: not holds)
 
 
-def total(values: Any) -> Any:
-    result = 0
-    for value in values:
-        result += value
-    return result
+def best(values: Any, beats: Any, key: Any, default: Any) -> Any:
+    """`min` or `max`. `default` is a tuple of one value, or of none."""
+
+    def better(leader: Any, value: Any) -> Any:
+        score = value if key is None else key(value)
+        return (score, value) if leader is None or beats(score, leader[0]) else leader
+
+    winner = fold(better, values, None)
+    if winner is not None:
+        return winner[1]
+    if not default:
+        raise ValueError("min() or max() of nothing")
+    return default[0]
 
 
-def any_of(values: Any) -> bool:
-    result = False
-    for value in values:
-        result |= bool(value)
-    return result
-
-
-def all_of(values: Any) -> bool:
-    result = True
-    for value in values:
-        result &= bool(value)
-    return result
-
-
-def contains(values: Any, wanted: Any) -> bool:
-    result = False
-    for value in values:
-        result |= value == wanted
-    return result
+def contains(values: Any, wanted: Any) -> Any:
+    return fold(lambda found, value: found | (value == wanted), values, False)
 
 
 def quotient_and_remainder(a: Any, b: Any) -> Any:
     return a // b, a % b
 
 
-def whole_power(base: Any, exponent: int) -> Any:
-    if exponent < 0:
-        raise ValueError("an int to a negative power: make the base a float")
-    result = 1
-    while exponent:
-        result *= base if exponent & 1 else 1
-        base, exponent = base * base, exponent >> 1
-    return result
+def distance(p: Any, q: Any) -> Any:
+    return math.sqrt(sum((a - b) ** 2 for a, b in zip(p, q, strict=True)))
 
 
-def signed_power(base: float, exponent: int) -> float:
-    size = whole_power(base, abs(exponent))
-    return 1 / size if exponent < 0 else size
+# NumPy's reductions, of an array of one dimension.
 
 
-def floor(x: float) -> int:
-    return int(math.floor(x))
+def array_any(line: Any) -> Any:
+    return fold(lambda found, value: found | bool(value), line, False)
 
 
-def ceil(x: float) -> int:
-    return -floor(-x)
+def array_all(line: Any) -> Any:
+    return fold(lambda holds, value: holds & bool(value), line, True)
 
 
-def ceil_as_float(x: float) -> float:
-    return -math.floor(-x)
+def array_min(line: Any) -> Any:
+    return fold(np.minimum, line[1:], line[0])
 
 
-def rounded(x: float) -> int:
-    return int(math.rint(x))
+def array_max(line: Any) -> Any:
+    return fold(np.maximum, line[1:], line[0])
+
+
+def _first_best(line: Any, beats: Any) -> Any:
+    place, leader = 0, line[0]
+    for index in range(1, len(line)):
+        value = line[index]
+        if beats(value, leader) | (np.isnan(value) & (not np.isnan(leader))):
+            place, leader = index, value
+    return place
+
+
+def argmin(line: Any) -> Any:
+    return _first_best(line, lambda a, b: a < b)
+
+
+def argmax(line: Any) -> Any:
+    return _first_best(line, lambda a, b: a > b)
+
+
+def mean(line: Any) -> Any:
+    return sum(line, 0.0) / len(line)
+
+
+def count_nonzero(line: Any) -> Any:
+    return fold(lambda count, value: count + bool(value), line, 0)
+
+
+def norm(line: Any) -> Any:
+    return math.sqrt(sum(line[1:] * line[1:], float(line[0]) * line[0]))
+
+
+def dot(a: Any, b: Any) -> Any:
+    """Of vectors and matrices whose shapes agree."""
+    if b.ndim == 1:
+        return (a * b).sum(-1)
+    return (a[..., None] * b).sum(-2)
+
+
+def cumsum(line: Any) -> Any:
+    sums = line + 0
+    for index in range(1, len(line)):
+        sums[index] += sums[index - 1]
+    return sums
+
+
+# Functions of numbers.
 
 
 def sign(x: Any) -> Any:
     return 1 if x > 0 else -1 if x < 0 else x
 
 
-def is_nan(x: float) -> bool:
-    return x != x
+def square(x: Any) -> Any:
+    return x * x
 
 
-def is_finite(x: float) -> bool:
+def clamp(x: Any, low: Any, high: Any) -> Any:
+    x = x if low is None else max(x, low)
+    return x if high is None else min(x, high)
+
+
+def is_infinite(x: Any) -> Any:
+    return abs(x) == math.inf
+
+
+def is_finite(x: Any) -> Any:
     return abs(x) < math.inf
 
 
-def radians(x: float) -> float:
+def radians(x: Any) -> Any:
     return x * (math.pi / 180)
 
 
-def degrees(x: float) -> float:
+def degrees(x: Any) -> Any:
     return x * (180 / math.pi)

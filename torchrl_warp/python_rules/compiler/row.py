@@ -3,66 +3,20 @@
 import difflib
 import inspect
 from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from numba.core import cgutils, types
-
-from torchrl_warp.kernels.layout import Slot
+from torchrl_warp.core.declaration import Discrete, Key
+from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.python_rules.compiler import arrays
-from torchrl_warp.python_rules.compiler.values import (
-    INT,
-    WORD,
-    Array,
-    Call,
-    Plan,
-    Refusal,
-    Row,
-    Scope,
-    Stream,
-    constant,
-    describe,
-    kind,
-    nothing,
-)
+from torchrl_warp.python_rules.compiler.code import Refusal, Storage
+from torchrl_warp.python_rules.compiler.memory import Array
+from torchrl_warp.python_rules.plain_row import observed, stored_dtype
+from torchrl_warp.python_rules.rules import Rules
 
-PARTS = ("state", "params", "tables", "constants")
+PARTS = ("state", "params", "tables", "constants", "scratch", "info")
 _GIVEN = ("clock", "episode_length", "action")
 _RESULTS = ("reward", "terminated")
-
-
-def _observations(scope: Scope) -> list[str]:
-    layout = scope.layout
-    return [key[0] for key, slot in layout.slots.items() if slot.word in layout.observation_words]
-
-
-def written_slots(scope: Scope) -> list[Slot]:
-    """What the phase's rule is there to set."""
-    slots, rule = scope.layout.slots, scope.phase.rule
-    if rule == "observe":
-        return [slots[name,] for name in _observations(scope)]
-    state = [slot for key, slot in slots.items() if key[0] == "state"]
-    return state + [slots[name,] for name in _RESULTS if rule == "step"]
-
-
-def _slots(row: Row) -> dict[str, Slot]:
-    layout = row.scope.layout
-    if row.part == "tables":
-        return layout.tables
-    if row.part:
-        return {key[1]: slot for key, slot in layout.slots.items() if key[0] == row.part}
-    names = (*_GIVEN, *_RESULTS, *_observations(row.scope))
-    return {name: layout.slots[name,] for name in names}
-
-
-def constants(row: Row) -> dict[str, Any]:
-    """The attributes that are settled before compiling."""
-    layout, rules = row.scope.layout, row.scope.rules
-    if row.part:
-        return dict(layout.declaration.constants) if row.part == "constants" else {}
-    own = {n: inspect.getattr_static(rules, n) for n in dir(rules) if not n.startswith("__")}
-    if clashes := own.keys() & {*_slots(row), *PARTS, "agents"}:
-        raise Refusal(f"{rules.__qualname__}.{min(clashes)} hides self.{min(clashes)}: rename it")
-    return {**own, "agents": layout.agents}
 
 
 def unknown(owner: str, name: str, names: Iterable[str]) -> Refusal:
@@ -72,76 +26,107 @@ def unknown(owner: str, name: str, names: Iterable[str]) -> Refusal:
     return Refusal(f"{owner} has no {name!r}; {hint}")
 
 
-def _field(row: Row, name: str) -> Plan:
-    """A declared attribute's address."""
-    slots, phase, label = _slots(row), row.scope.phase, f"{row}.{name}"
-    if name not in slots:
-        raise unknown(str(row), name, [*slots, *constants(row), *(() if row.part else PARTS)])
-    slot = slots[name]
-    if not row.part:
-        only = dict.fromkeys(_observations(row.scope), "observe")
-        only |= {"action": "step", "reward": "step"}
-        if only.get(name, phase.rule) != phase.rule:
-            raise Refusal(f"{label} exists only in {only[name]}, and this runs in {phase.rule}")
-    frozen = ""
-    if row.part in ("params", "tables") or (not row.part and name in _GIVEN):
-        frozen = "it is read-only"
-    if not frozen and slot not in written_slots(row.scope):
-        frozen = f"{phase.rule} may only read it"
-    if not frozen and phase.per_agent and not slot.field.shape:
-        frozen = "all agents would write it at once. Do that in a phase that takes only (self)"
+@dataclass(frozen=True)
+class Row:
+    """`self` in one phase, or its `part` such as "state"."""
 
-    def emit(code: Any, both: Any) -> Any:
-        base = code.builder.extract_value(both, int(row.part == "tables"))
-        return arrays.offset(code.builder, base, slot.word)
+    rules: type[Rules]
+    layout: Layout
+    rule: str
+    per_agent: bool
+    storages: dict[Key, Storage] = field(compare=False)
+    part: str = ""
 
-    return Plan(Array(label, slot.field.shape, slot.field.dtype, frozen), emit)
+    @property
+    def description(self) -> str:
+        return f"self.{self.part}".rstrip(".")
 
+    def members(self) -> list[str]:
+        """The names that the class of the rules gives `self`."""
+        return [] if self.part else [name for name in dir(self.rules) if not name.startswith("__")]
 
-def get_attribute(row: Row, name: str) -> Plan | Call:
-    if name in (settled := constants(row)):
-        value = settled[name]
-        return Call(value.fget) if isinstance(value, property) else constant(value, f"{row}.{name}")
-    if not row.part and name in PARTS:
-        return Plan(Row(row.scope, name), lambda code, both: both)
-    array, locate = _field(row, name)
-    return Plan(
-        array.value_type, lambda code, both: arrays.load(code.builder, array, locate(code, both))
-    )
+    def refuse_hidden_names(self) -> None:
+        taken = {*self._fields(), "agents", "state", "params", "tables", "constants"}
+        taken |= {key[0] for key in self.layout.slots if key[0] in PARTS}
+        if hidden := sorted(taken.intersection(self.members())):
+            raise Refusal(
+                f"{self.rules.__qualname__}.{hidden[0]} hides self.{hidden[0]}: rename it"
+            )
 
+    def has_member(self, name: str) -> bool:
+        return not self.part and inspect.getattr_static(self.rules, name, self) is not self
 
-def set_attribute(name: str, row: types.Type, value: types.Type) -> Plan:
-    if not isinstance(row, Row) or name in constants(row) or (name in PARTS and not row.part):
-        raise Refusal(f"{describe(row)}.{name} cannot be written: it is read-only")
-    if not row.part and name not in _slots(row):
-        refusal = unknown("self", name, _slots(row))
-        raise Refusal(f"{refusal} (what lasts between steps must be declared as state)")
-    array, locate = _field(row, name)
-    if array.shape and not array.frozen:
-        raise Refusal(f"{array.label} is an array: write {array.label}[:] = ... or its elements")
-    write = arrays.store(array, value)
+    def get(self, name: str) -> Any:
+        constants = self.layout.declaration.constants
+        if self.part == "constants":
+            if name not in constants:
+                raise unknown(self.description, name, constants)
+            return arrays.constant(constants[name])
+        if not self.part and name == "agents":
+            return self.layout.agents
+        if not self.part and name in PARTS and (name,) not in self.layout.slots:
+            return replace(self, part=name)
+        return self.array(name).read()
 
-    def emit(code: Any, both: Any, given: Any) -> Any:
-        write(code, locate(code, both), given)
-        return nothing(code)
+    def set(self, name: str, value: Any) -> None:
+        label = f"{self.description}.{name}"
+        fixed = not self.part and name in (*PARTS, "agents") and name not in self._fields()
+        if fixed or self.part == "constants" or self.has_member(name):
+            raise Refusal(f"{label} cannot be written: it is read-only")
+        if not self.part and name not in self._fields():
+            refusal = unknown("self", name, self._fields())
+            raise Refusal(f"{refusal} (what lasts between steps must be declared as state)")
+        array = self.array(name)
+        if array.shape and not (isinstance(value, Array) and value.is_same(array)):
+            raise Refusal(f"{label} is an array: write {label}[:] = ... or its elements")
+        if self.per_agent and not array.shape and not array.storages[0].frozen:
+            raise Refusal(
+                f"{label} cannot be written: all agents would write it at once. "
+                "Do that in a phase that takes only (self)"
+            )
+        arrays.assign(array, value)
 
-    return Plan(types.none, emit)
+    def _fields(self) -> dict[str, Key]:
+        layout = self.layout
+        if self.part == "tables":
+            return {name: ("tables", name) for name in layout.tables}
+        if self.part:
+            return {key[1]: key for key in layout.slots if key[0] == self.part and len(key) == 2}
+        own = [key[0] for key in observed(layout) if len(key) == 1]
+        return {name: (name,) for name in (*_GIVEN, *_RESULTS, *own)}
 
+    def array(self, name: str) -> Array:
+        fields, layout = self._fields(), self.layout
+        if name not in fields:
+            others = () if self.part else (*PARTS, "agents", *self.members())
+            raise unknown(self.description, name, [*fields, *others])
+        key, label = fields[name], f"{self.description}.{name}"
+        declared = (layout.tables[name] if self.part == "tables" else layout.slots[key]).field
+        if key not in self.storages:
+            only = "step" if key in (("action",), ("reward",)) else self.rule
+            if (only := "observe" if key in observed(layout) else only) != self.rule:
+                raise Refusal(f"{label} exists only in {only}, and this runs in {self.rule}")
+            is_table = self.part == "tables"
+            self.storages[key] = Storage(
+                label,
+                declared.size,
+                stored_dtype(declared),
+                member=f"row.tables->{name}" if is_table else f"row.{'.'.join(key)}",
+                frozen=self._frozen(key),
+                shared=is_table,
+                bounds=self._bounds(key),
+            )
+        return Array.of(self.storages[key], declared.shape)
 
-def random(row: Row, stream: Any = 0) -> Plan:
-    if kind(stream) is not int:
-        raise Refusal(f"the number of a random stream must be an int, not {describe(stream)}")
-    slots = row.scope.layout.slots
-    key, clock = slots["episode_key",].word, slots["clock",].word
+    def _frozen(self, key: Key) -> str:
+        if key[0] in ("params", "tables", *_GIVEN):
+            return "it is read-only"
+        writers = {"state": ("reset", "step"), "terminated": ("step",)}.get(key[0], (self.rule,))
+        return "" if self.rule in writers else f"{self.rule} may only read it"
 
-    def emit(code: Any, both: Any, number: Any) -> Any:
-        builder = code.builder
-        base = builder.extract_value(both, 0)
-        words = [builder.load(arrays.offset(builder, base, w)) for w in (key, key + 1, clock)]
-        words[1] = builder.add(words[1], builder.trunc(code.cast(number, stream, INT), WORD))
-        address = cgutils.alloca_once(builder, WORD, 4)
-        for index, word in enumerate([*words, WORD(0)]):
-            builder.store(word, arrays.offset(builder, address, index))
-        return address
-
-    return Plan(Stream(), emit)
+    def _bounds(self, key: Key) -> tuple[int, int] | None:
+        actions = [group.action for group in self.layout.groups_by_prefix.values()]
+        if key == ("action",):
+            sizes = [max(action.sizes) for action in actions if isinstance(action, Discrete)]
+            return 0, max(sizes, default=1) - 1
+        return (0, 2**31 - 1) if key[0] in _GIVEN else None
