@@ -103,3 +103,16 @@ def test_asynchronous_workers_each_send_their_own_rows_in_order(start, collector
         due[worker], heard[worker] = next(streams[worker]), heard[worker] + 1
         if min(heard) == 2:
             break
+
+
+def test_ids_do_not_wrap_across_workers(start_fast):
+    collector = start_fast([make()] * 2)
+    collector._traj_pool._traj_id.fill_(2**31 - 5)
+    batches = iter(collector)
+    ids = torch.cat([next(batches)[IDS].reshape(2, ROWS, STEPS) for _ in range(2)], -1)
+    state = collector.state_dict()
+    resumed = start_fast([make()] * 2)
+    resumed.load_state_dict(state)
+    ids = torch.cat([ids, next(iter(resumed))[IDS].reshape(2, ROWS, STEPS)], -1)
+    assert (ids.diff() >= 0).all()
+    assert len(ids.unique()) == 2 * ROWS * 7  # 27 steps of episodes that last 4

@@ -1,11 +1,15 @@
 """Each private name of TorchRL and TensorDict that we rely on still means what we take it to."""
 
 import ast
+import functools
 import pickle
+import re
 from pathlib import Path
 
 import pytest
+import tensordict
 import torch
+import torchrl
 from tensordict import TensorDict, lazy_stack
 from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector, MultiSyncCollector
@@ -15,6 +19,7 @@ from torchrl.envs import ActionDiscretizer, EnvBase, PendulumEnv, TransformedEnv
 import torchrl_warp as tw
 from torchrl_warp.compat import collectors, envs, tensordicts
 
+LIBRARIES = "tensordict", "torch", "torchrl"
 CPU, IDS = torch.device("cpu"), ("collector", "traj_ids")
 
 
@@ -30,13 +35,52 @@ def collector(policy=None, **options):
     return tw.Collector(pendulum(), policy, frames_per_batch=12, **options)
 
 
-def test_no_other_module_imports_a_private_name():
-    for path in Path(tw.__file__).parent.glob("**/*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and path.parent.name != "compat":
-                parts = [*(node.module or "").split("."), *(name.name for name in node.names)]
-                is_private = any(part.startswith("_") for part in parts)
-                assert not (parts[0] in ("torchrl", "tensordict") and is_private), path
+def private_names(path):
+    """Those that a file imports from a library, or reads off any object, and does not define."""
+    used, defined = set(), set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] in LIBRARIES:
+            used |= {*node.module.split("."), *(name.name for name in node.names)}
+        elif isinstance(node, ast.Attribute):
+            is_own = isinstance(node.ctx, ast.Store) and getattr(node.value, "id", "") == "self"
+            (defined if is_own else used).add(node.attr)
+        elif isinstance(node, ast.FunctionDef):
+            defined.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            defined.add(node.id)
+    return {name for name in used if re.match("_[^_]", name)}, defined
+
+
+def test_private_names_of_libraries_stay_in_compat():
+    package = Path(tw.__file__).parent
+    found = [(path, *private_names(path)) for path in package.glob("**/*.py")]
+    outside = [entry for entry in found if entry[0].parent.name != "compat"]
+    ours = set().union(*(defined for *_, defined in outside))
+    sources = library_sources()
+    strays = {(p.name, name) for p, used, _ in outside for name in used - ours if name in sources}
+    assert not strays
+
+
+def test_every_private_name_in_compat_exists_in_its_library():
+    sources = library_sources()
+    for path in Path(tw.__file__).parent.glob("compat/*.py"):
+        used, defined = private_names(path)
+        quoted = set(re.findall(r'"(_[a-z]\w+)"', path.read_text()))
+        assert not (used - defined | quoted) - sources, path.name
+
+
+@functools.cache
+def library_sources():
+    torch_files = [
+        "nn/modules/module.py",
+        "nn/modules/rnn.py",
+        "_dynamo/eval_frame.py",
+        "_C/__init__.pyi",
+    ]
+    files = [Path(torch.__file__).parent / name for name in torch_files]
+    for library in torchrl, tensordict:
+        files += Path(library.__file__).parent.glob("**/*.py")
+    return {name for file in files for name in re.findall(r"\b_\w+", file.read_text())}
 
 
 def test_entries_and_new_tensordict():

@@ -29,6 +29,7 @@ class Route:
     pipeline: Pipeline | None = None
     actions: KernelActions | None = None
     frozen: list[Any] | None = None  # what a graph of this route takes as fixed
+    checks_flags: bool = False  # whether transforms reset only once a row has finished
     slow_path_reason: str | None = None
     unfused_reason: str | None = None
     uncaptured_reason: str | None = None
@@ -60,7 +61,11 @@ def plan(
 
     frozen = _first(capture_obstacles) or replayable.frozen(pipeline, policy, vouched)
     if isinstance(frozen, str):
-        return Route(pipeline, unfused_reason=actions, uncaptured_reason=frozen)
+        must_check = not vouched and any(stage.needs_real_resets for stage in pipeline.stages)
+        checks = must_check or env.device.type == "cpu"
+        return Route(
+            pipeline, checks_flags=checks, unfused_reason=actions, uncaptured_reason=frozen
+        )
     return Route(pipeline, frozen=frozen, unfused_reason=actions)
 
 

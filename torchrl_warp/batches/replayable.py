@@ -6,7 +6,8 @@ known to depend on its attributes alone, and the graph is dropped when one of th
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from types import FunctionType
 from typing import Any
 
 import tensordict.nn as tensordict_nn
@@ -92,6 +93,7 @@ class _Walk:
     def __init__(self, device: torch.device, vouched: bool) -> None:
         self.device, self.vouched = device, vouched
         self.traits: list[Any] = []
+        self._classes: set[Any] = set()
         self._seen: dict[int, Any] = {}
 
     def visit(self, value: Any) -> None:
@@ -128,15 +130,23 @@ class _Walk:
             if pytorch.is_hooked(value):
                 self._refuse("a hook", value)
             return list(pytorch.attributes(value).values())
-        if isinstance(value, TensorSpec) or type(value).__module__ == TensorSpec.__module__:
-            return list(vars(value).values())
-        if dataclasses.is_dataclass(value) and type(value) in _known:
-            return list(vars(value).values())
+        is_spec = type(value).__module__ == TensorSpec.__module__  # or the box of one
+        if is_spec or (dataclasses.is_dataclass(value) and type(value) in _known):
+            return [each for each in vars(value).values() if not (is_spec and callable(each))]
+        if self._is_known_method(value):
+            return [getattr(value, "__self__", None), value.__qualname__]
         self._require_known(value if callable(value) else type(value))
         return []
 
+    def _is_known_method(self, value: Any) -> bool:
+        function = getattr(value, "__func__", value)
+        return isinstance(function, FunctionType) and any(
+            getattr(kind, function.__name__, None) is function for kind in self._classes
+        )
+
     def _require_known(self, what: Any) -> None:
-        if any(what is each for each in _known):
+        if isinstance(what, Hashable) and what in _known:
+            self._classes.add(what)
             self.traits.append(what)
         else:
             self._refuse(getattr(what, "__name__", type(what).__name__), what)

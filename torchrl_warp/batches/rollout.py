@@ -103,7 +103,7 @@ def _fast_rollout(
         in_kernel.fill(pipeline, batch, actions, start, resets)
     else:
         act = pipeline.rand_action if policy is None else as_policy(policy, env, trust_policy)
-        Loop(pipeline, policy).fill(batch, _updating(act), start, resets)
+        Loop(pipeline, policy, route.checks_flags).fill(batch, _updating(act), start, resets)
 
     result = batch.to_tensordict(env.device)
     if actions is not None and actions.load_actor is not None:

@@ -23,18 +23,16 @@ class Loop:
 
     Args:
         policy: says, by its `in_keys` and `out_keys`, what it reads.
-        vouched: the transforms do no harm when told to reset no rows.
+        checks_flags: resets only if a row has finished, which on a GPU means waiting for it.
     """
 
-    def __init__(self, pipeline: Pipeline, policy: Any, vouched: bool = False) -> None:
+    def __init__(self, pipeline: Pipeline, policy: Any, checks_flags: bool) -> None:
         self._pipeline, self._stepper = pipeline, pipeline.stepper
         self._calls = [stage.calls for stage in pipeline.stages]
         self._engine = engine = self._stepper.engine
         self.after_leaves = () if self._calls else engine.layout.next
         self._done_index = engine.layout.next.index(engine.layout.flags[0])
-        self._skips_idle_resets = engine.device.type == "cpu" or (
-            not vouched and any(stage.needs_real_resets for stage in pipeline.stages)
-        )
+        self._checks_flags = checks_flags
         read = {as_key(key) for key in getattr(policy, "in_keys", ())}
         self._rewritten = {as_key(key) for key in getattr(policy, "out_keys", ())} - read
         self._shown = {leaf.key for leaf in engine.layout.view}
@@ -95,7 +93,7 @@ class Loop:
         recorder.add(root, [*self._view, *outputs], ())
         self._after, self._view = after, ()
         done = find(following, ("done",))
-        if restart and not (self._skips_idle_resets and not done.any()):
+        if restart and (not self._checks_flags or done.any()):
             self._restart(following, done.contiguous())
         return following
 

@@ -211,7 +211,7 @@ class Collector(ResumableCollector):
                 tensordict.update(result, keys_to_update=output_keys)
             return tensordict
 
-        loop = Loop(route.pipeline, self.uncompiled_policy, bool(self._capture))
+        loop = Loop(route.pipeline, self.uncompiled_policy, route.checks_flags)
         if route.frozen is not None and self.replayer is not None:
             following = self.replayer.fill(loop, route.frozen, batch, act, start)
             self._uncaptured = self.replayer.reason

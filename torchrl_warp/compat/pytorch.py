@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch import nn
 
-_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training", "_parameters", "_buffers", "_modules"}
-_CACHES = frozenset(("_flat_weight_refs", "_container", "_parent"))
+_NOT_READ = {
+    *vars(nn.Module()).keys() - {"training", "_parameters", "_buffers", "_modules"},
+    *("_flat_weight_refs", "_container", "_parent"),  # references back
+    *("_activation_kwargs_iter", "_norm_kwargs_iter", "_layer_kwargs_iter"),  # from construction
+}
 
 
 def is_hooked(module: nn.Module) -> bool:
@@ -27,7 +30,7 @@ def children(module: nn.Module) -> Reversible[Any]:
 
 def attributes(module: nn.Module) -> dict[str, Any]:
     """All that `forward` may read: weights, buffers, children and settings."""
-    return {k: v for k, v in vars(module).items() if k not in _BOOKKEEPING and k not in _CACHES}
+    return {k: v for k, v in vars(module).items() if k not in _NOT_READ}
 
 
 def uncompiled(module: Any) -> Any:

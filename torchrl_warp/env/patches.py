@@ -138,12 +138,13 @@ def _load_the_base_too(
     """A state with the transforms alone, as the first release saved it, leaves the base alone."""
     checkpoint.require_entries(state_dict, strict)
     inner = {k.removeprefix(BASE): v for k, v in state_dict.items() if k.startswith(BASE)}
-    own = {k: _on_device(v, env.device) for k, v in state_dict.items() if not k.startswith(BASE)}
+    own = {k: v for k, v in state_dict.items() if not k.startswith(BASE)}
     if strict and (odd := own.keys() ^ env.transform.state_dict().keys()):
         raise ValueError(f"the checkpoint's transforms and these differ in {sorted(odd)}")
     if inner:
         env.base_env.load_state_dict(inner, strict=strict, **options)
-    stock(env, own, strict=strict, **options)
+    extra = {k: _on_device(v, env.device) for k, v in own.items() if isinstance(v, dict)}
+    stock(env, own | extra, strict=strict, **options)
 
 
 def _on_device(value: Any, device: torch.device) -> Any:

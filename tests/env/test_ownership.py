@@ -1,0 +1,132 @@
+"""Using an environment between two batches, or in the middle of a loop, gives no false data."""
+
+import copy
+
+import pytest
+import torch
+from contract.support import IDS, NONSTOP, assert_same, reacting
+from torchrl.collectors import Collector
+from torchrl.envs import CatFrames, Compose, RewardSum, StepCounter, TransformedEnv, step_mdp
+
+import torchrl_warp as tw
+
+ROWS, STEPS = 6, 3
+
+
+def pendulum(device="cpu", seed=0):
+    return tw.make("Pendulum", ROWS, seed=seed, episode_length=20, device=device)
+
+
+def transformed(base):
+    frames = CatFrames(2, -1, ["observation"], ["frames"])
+    return TransformedEnv(base, Compose(StepCounter(), RewardSum(), frames))
+
+
+USES = {
+    "reset": lambda env: env.reset(),
+    "step": lambda env: env.rand_step(env.set_state(env.get_state())),
+    "rollout_to_the_end": lambda env: env.rollout(50),
+    "rollout": lambda env: env.rollout(7, **NONSTOP),
+    "set_state": lambda env: env.set_state(pendulum(seed=5).get_state()),
+    "set_seed": lambda env: env.set_seed(3),
+    "load": lambda env: env.load_state_dict(copy.deepcopy(env.state_dict())),
+    "another_collector": lambda env: next(iter(tw.Collector(env, frames_per_batch=ROWS))),
+}
+POLICIES = {"in_kernel": lambda env: None, "stepwise": reacting}
+
+
+def assert_true_start(batch, before, twin):
+    """`twin` is a copy of the base environment from just before the batch."""
+    view = twin.set_state(twin.get_state())
+    start = twin.reset(view.set("_reset", view["done"].clone()))
+    expected = twin.rollout(STEPS, actions=batch, auto_reset=False, tensordict=start, **NONSTOP)
+    assert_same(batch.select(*expected.keys(True, True)), expected)
+    assert batch[IDS].min() > before[IDS].max()
+    if "frames" in batch:
+        assert not batch["step_count"][:, 0].any()
+        assert not batch["episode_reward"][:, 0].any()
+        assert torch.equal(batch["frames"][:, 0], batch["observation"][:, 0].repeat(1, 2))
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("wrap", [lambda env: env, transformed], ids=["bare", "transformed"])
+@pytest.mark.parametrize(
+    ("kind", "policy"),
+    [(tw.Collector, "in_kernel"), (tw.Collector, "stepwise"), (Collector, "stepwise")],
+)
+def test_a_collector_goes_on_from_a_true_observation(kind, policy, wrap, use, device):
+    env = wrap(base := pendulum(device))
+    batches = iter(kind(env, POLICIES[policy](base), frames_per_batch=ROWS * STEPS))
+    before = next(batches)
+    USES[use](env)
+    twin = copy.deepcopy(base)
+    assert_true_start(next(batches), before, twin)
+
+
+@pytest.mark.parametrize("kind", [tw.Collector, Collector])
+def test_a_hook_may_use_the_environment(kind):
+    env, twins = pendulum(), []
+
+    def hook():
+        env.rollout(2)
+        twins.append(copy.deepcopy(env))
+
+    collector = kind(env, reacting(env), frames_per_batch=ROWS * STEPS, pre_collect_hook=hook)
+    before, after = (next(iter(collector)) for _ in range(2))
+    assert_true_start(after, before, twins[1])
+    assert (len(twins), collector.pre_collect_hook) == (2, hook)
+
+
+@pytest.mark.parametrize("kind", [tw.Collector, Collector])
+def test_looking_and_setting_parameters_end_no_trajectory(kind):
+    env = pendulum()
+    batches = iter(kind(env, reacting(env), frames_per_batch=ROWS * STEPS))
+    before = next(batches)
+    env.get_state(), env.state_dict(), env.rand_action(), env.render(size=16)
+    env.g, env.episode_length = 3.0, 30
+    assert torch.equal(next(batches)[IDS], before[IDS])
+
+
+def test_a_checkpoint_after_an_evaluation_continues_as_the_collector_does():
+    first, second = (tw.Collector(transformed(pendulum()), frames_per_batch=18) for _ in range(2))
+    next(iter(first))
+    first.env.rollout(50)
+    second.load_state_dict(first.state_dict())
+    assert_same(next(iter(second)), next(iter(first)))
+
+
+def test_pieces_of_abandoned_trajectories_are_dropped():
+    options = {"frames_per_batch": ROWS * 25, "trajs_per_batch": ROWS, "traj_format": "cat"}
+    batches = iter(collector := tw.Collector(env := pendulum(), **options))
+    next(batches)
+    env.reset()
+    assert len(next(batches)) == ROWS * 20
+    assert len(collector.unsent_trajectories[0]) == ROWS
+
+
+LOOPS = {
+    "step_and_maybe_reset": lambda env, td: env.step_and_maybe_reset(env.rand_action(td))[1],
+    "step_mdp": lambda env, td: step_mdp(env.rand_step(td)),
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("wrap", [lambda env: env, transformed], ids=["bare", "transformed"])
+@pytest.mark.parametrize("use", ["reset", "rollout", "rollout_to_the_end"])
+def test_a_manual_loop_is_told_that_its_observation_is_stale(loop, wrap, use):
+    env = wrap(base := pendulum())
+    held = LOOPS[loop](env, env.reset())
+    state, expected = base.get_state(), copy.deepcopy(base).rand_step()["next", "observation"]
+    for _ in range(2):
+        USES[use](env)
+    with pytest.raises(RuntimeError, match="stale"):
+        LOOPS[loop](env, held.copy())
+    base.set_state(state)  # as a planner does, after trying actions out
+    assert torch.equal(LOOPS[loop](env, held)["observation"], expected)
+
+
+def test_a_loop_may_refill_its_tensordict_in_place():
+    env = pendulum()
+    held = LOOPS["step_and_maybe_reset"](env, env.reset())
+    held.update_(env.reset())
+    assert env.rand_step(held)["next", "reward"].all()
