@@ -15,14 +15,13 @@ from torchrl_warp.checker.against_reference import require_close
 from torchrl_warp.checker.compare import Tolerance
 from torchrl_warp.checker.original import Original
 from torchrl_warp.checker.players import Player
-from torchrl_warp.checker.states import declared, state_of
+from torchrl_warp.checker.states import declared, episode_keys, state_of
 from torchrl_warp.checker.trace import Trace
 from torchrl_warp.checker.verdict import Judge
 from torchrl_warp.compat.tree import exact_copy
 from torchrl_warp.core import checks
 from torchrl_warp.core.declaration import Continuous, Key
 from torchrl_warp.core.reference import Random
-from torchrl_warp.core.threefry import MASK, threefry
 
 _STARTS = 1000
 _FALSE_ALARMS = 1e-7  # the chance that equal distributions are called different
@@ -46,10 +45,10 @@ class _Games:
 
     def step(self, before: TensorDictBase, frame: TensorDictBase) -> TensorDictBase:
         """The "next" of `frame` as the originals have it."""
-        books, outcome = before["episode"], exact_copy(frame["next"].exclude("done"))
-        keys = threefry((books["key"] & MASK).unbind(-1), (books["index"] & MASK, 0))
+        outcome = exact_copy(frame["next"].exclude("done"))
+        keys, clocks = episode_keys(before), (before["episode", "clock"] + 1).tolist()
         for row, original in enumerate(self._originals):
-            key, clock = (int(keys[0][row]), int(keys[1][row])), int(books["clock"][row]) + 1
+            key, clock = keys[row], clocks[row]
             original.random = functools.partial(_draws, key, clock)
             try:
                 self._seen[row], reward, terminated, truncated = original.step(

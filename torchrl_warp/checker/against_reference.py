@@ -15,6 +15,7 @@ from torchrl_warp.checker.states import declared, held, state_of
 from torchrl_warp.checker.trace import Trace, with_states
 from torchrl_warp.checker.verdict import Judge
 from torchrl_warp.compat.tree import exact_copy
+from torchrl_warp.core.reference import Reference
 from torchrl_warp.core.threefry import MASK, threefry
 from torchrl_warp.env.base import Env
 
@@ -40,15 +41,17 @@ def check_steps(judge: Judge, trace: Trace) -> tuple[TensorDictBase, float]:
     return frames, require_close(judge, trace.with_states(), with_states(frames, before, after))
 
 
-def expected_steps(env: Env, trace: Trace) -> tuple[TensorDictBase, TensorDictBase, TensorDictBase]:
-    """The frames, and the states before and after each."""
-    expect = _Expectation(env)
+def expected_steps(
+    env: Env, trace: Trace, reference: type[Reference] | None = None
+) -> tuple[TensorDictBase, TensorDictBase, TensorDictBase]:
+    """The frames, and the states before and after each. By default by the `env`'s reference."""
+    expect = _Expectation(env, reference)
     after, rewards = expect.stepped(trace)
-    outcome = expect.view(trace.after, trace.frames["next"], books=after["episode"])
+    outcome = expect.view(trace.after, trace.frames["next"], counters=after["episode"])
     outcome.update(expect.by_group("reward", rewards))
 
-    books = trace.after["episode"][:, :-1]
-    ended = books["terminated"] | books["truncated"]
+    counters = trace.after["episode"][:, :-1]
+    ended = counters["terminated"] | counters["truncated"]
     carried = expect.restarted(trace.after[:, :-1], ended, trace.before[:, 1:])
     before = torch.cat([trace.before[:, :1], carried], 1)
     # A row that goes on must show what it showed after the last step.
@@ -62,9 +65,9 @@ def expected_steps(env: Env, trace: Trace) -> tuple[TensorDictBase, TensorDictBa
 class _Expectation:
     """Takes and gives `[rows, steps]` TensorDicts."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, reference: type[Reference] | None = None) -> None:
         self._env, self._layout = env, env.engine.layout
-        self._runner = None if env.reference is None else ReferenceRunner(env)
+        self._runner = None if env.reference is None else ReferenceRunner(env, reference)
 
     def restarted(
         self, states: TensorDictBase, where: torch.Tensor, kernels: TensorDictBase
@@ -73,9 +76,9 @@ class _Expectation:
         result = exact_copy(states)
         if where.any():
             starts = states[where]
-            books = starts["episode"]
-            books["index"] += 1
-            books.exclude("index", "key").zero_()
+            counters = starts["episode"]
+            counters["index"] += 1
+            counters.exclude("index", "key").zero_()
             if self._runner is None:
                 starts.update(kernels[where].exclude("episode"))
             else:
@@ -86,8 +89,8 @@ class _Expectation:
     def stepped(self, trace: Trace) -> tuple[TensorDictBase, torch.Tensor]:
         """The state after each step, and the rewards of all agents."""
         states = exact_copy(trace.before)
-        books, shape = states["episode"], states.shape
-        books["clock"] += 1
+        counters, shape = states["episode"], states.shape
+        counters["clock"] += 1
         if self._runner is None:
             fields, terminated = (
                 trace.after.exclude("episode"),
@@ -100,10 +103,10 @@ class _Expectation:
             fields, rewards, terminated = self._runner.step(
                 declared(self._env, states.reshape(-1)), rows, trace.actions.reshape(-1)
             )
-        rewards = rewards.reshape(books["reward"].shape)
-        books["reward"] += rewards
-        books["terminated"] = terminated.reshape(shape)
-        books["truncated"] = books["clock"] >= self._env.episode_length
+        rewards = rewards.reshape(counters["reward"].shape)
+        counters["reward"] += rewards
+        counters["terminated"] = terminated.reshape(shape)
+        counters["truncated"] = counters["clock"] >= self._env.episode_length
         return states.update(held(fields).reshape(shape)), rewards
 
     def view(
@@ -111,15 +114,15 @@ class _Expectation:
         states: TensorDictBase,
         kernels: TensorDictBase,
         *,
-        books: TensorDictBase | None = None,
+        counters: TensorDictBase | None = None,
         where: torch.Tensor | None = None,
     ) -> TensorDictBase:
-        """What `states` look like. Flags come from `books`, if given."""
+        """What `states` look like. Flags come from `counters`, if given."""
         chosen = (
             torch.ones(states.shape, dtype=torch.bool, device="cpu") if where is None else where
         )
         states = states[chosen]
-        flags = states["episode"] if books is None else books[chosen]
+        flags = states["episode"] if counters is None else counters[chosen]
         if self._runner is None:
             seen = {leaf.key: kernels[leaf.key][chosen] for leaf in self._layout.observations}
         else:

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -104,10 +103,8 @@ class Session:
 
     def _follow(self, judge: Judge, run: Trace) -> None:
         """Notes the lines that `run` has reached, and compares nothing."""
-        env: Any = judge.new_env()
-        env.reference = self._rules_beside_reference or env.reference
         with self._coverage.following():
-            against_reference.expected_steps(env, run)
+            against_reference.expected_steps(judge.env, run, self._rules_beside_reference)
 
     def _check_original(self, judge: Judge) -> float:
         scenario, env = judge.scenario, judge.new_env()

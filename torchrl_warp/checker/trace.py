@@ -78,8 +78,8 @@ def record(env: Env, root: TensorDictBase, act: Player, enough: Enough) -> Trace
         frames.append(exact_copy(frame))
         after.append(state := state_of(env))
         # The state's own flags, so that wrong ones in the frame cannot stall or derail the run.
-        books = state["episode"]
-        done = books["terminated"] | books["truncated"]
+        counters = state["episode"]
+        done = counters["terminated"] | counters["truncated"]
         ended += done
         if enough(step + 1, ended):
             break

@@ -100,8 +100,8 @@ class Judge:
         if self.trace is not None:
             state = details["state"] = exact_copy(self.trace.before[:, at.step])
             details["action"] = exact_copy(self.trace.actions[:, at.step])
-            books = state["episode"][at.row]
-            lines.append(f"the row was in episode {books['index']}, at clock {books['clock']}")
+            episode, clock = (state["episode", name][at.row] for name in ("index", "clock"))
+            lines.append(f"the row was in episode {episode}, at clock {clock}")
         details.update(step=at.step, row=at.row, actual=at.actual, expected=at.expected)
         self.fail("\n  ".join(lines), **details)
 
