@@ -5,7 +5,13 @@
 #include <memory>
 #include <new>
 
-#include "cpu/transpose.h"
+#include "cpu/lane_tile.h"
+#include "engine/team_tile.h"
+
+namespace tw {
+using Tile = std::conditional_t<kLanes, LaneTile<Rules>, TeamTile<Rules>>;
+}
+
 #include "engine/rollout.h"
 
 namespace tw {
@@ -17,7 +23,7 @@ constexpr int64_t kWordsPerWorker = 16 << 10;
 template <int kGroup>
 bool reports_bad_action(const Call& call) {
   constexpr Leaf leaf = kLeaves[kGroup];
-  auto any_bad = [](const GivenAction<kGroup>* actions, int64_t count) {
+  auto any_bad = [](const Element<kGroup>* actions, int64_t count) {
     int bad = 0;
     for (int64_t i = 0; i < count; ++i) bad |= is_bad<kGroup>(actions + i * kLeaves[kGroup].width);
     return bad;
@@ -58,10 +64,13 @@ const char* launch(const Call& call, Threads threads) {
     for (int64_t worker = begin; worker < end; ++worker) {
       for (int64_t share = worker; share < shares; share = next_share++) {
         for (int64_t tile = tiles * share / shares; tile < tiles * (share + 1) / shares; ++tile) {
+          // Failing rules can be slow to give up, and the call raises anyway.
+          if (Rules::kCanFail && __atomic_load_n(call.fault, __ATOMIC_RELAXED)) break;
           run_tile(*workspace, call, tile);
         }
       }
     }
+    finish_streams();
   };
 
   if (kRowsCanSpread && tiles < threads.count) {

@@ -54,6 +54,12 @@ TW_FN void each(int count, F f) {
   kLanes ? in_order(count, f) : loop(0, count, f);
 }
 
+// Like `each`, where no barrier is needed on a GPU.
+template <class F>
+TW_FN void share(int count, F f) {
+  each(count, f);
+}
+
 // Calls f() a single time for the row.
 template <class F>
 TW_FN void once(F f) {

@@ -1,9 +1,11 @@
 // Turns a tile's lanes into the rows of a batch, eight by eight in vector registers.
 #pragma once
 
-#include "cpu/block.h"
+#include "cpu/writer.h"
 
 namespace tw {
+
+constexpr int kSquare = 8;
 
 typedef int32_t Words8 __attribute__((vector_size(32)));
 
@@ -30,57 +32,59 @@ TW_FN void transpose_square(Words8 (&v)[8]) {
   });
 }
 
-// The columns that one 32-bit lane of a square holds: four flags share it.
-template <class T>
-constexpr int kPacking = sizeof(T) == 1 ? 4 : 1;
-
-template <class T>
-TW_FN Words8 load_packed(const uint32_t (*source)[kLaneStride], int lane) {
-  Words8 packed = {};
-  unroll<0, kPacking<T>>([&](int i) TW_INLINE {
-    Words8 words;
-    memcpy(&words, &source[i][lane], sizeof words);
-    packed |= words << 8 * i;
-  });
-  return packed;
-}
-
-template <class T>
-TW_FN void store_packed(Words8 packed, T* out) {
-  if constexpr (sizeof(T) == 8) {
-    const Words8 sign = packed >> 31;
-    const Words8 low = TW_SHUFFLE(packed, sign, 0, 8, 1, 9, 2, 10, 3, 11);
-    const Words8 high = TW_SHUFFLE(packed, sign, 4, 12, 5, 13, 6, 14, 7, 15);
-    memcpy(out, &low, sizeof low);
-    memcpy(out + 4, &high, sizeof high);
-  } else {
-    memcpy(out, &packed, sizeof packed);
+// Copies the first `bytes` of eight neighbouring lanes to rows that are `pitch` bytes apart. Up to
+// a vector's length after each row is overwritten, unless it is part of the next row.
+TW_FN void transpose_lanes(const Lanes* words, int lane, int bytes, char* rows, int64_t pitch) {
+  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+  for (int w = (bytes - 1) / sizeof(Words8) * kSquare; w >= 0; w -= kSquare) {
+    Words8 square[kSquare];
+    unroll<0, kSquare>([&](int i)
+                           TW_INLINE { memcpy(&square[i], &words[w + i][lane], sizeof(Words8)); });
+    transpose_square(square);
+    unroll<0, kSquare>(
+        [&](int i) TW_INLINE { memcpy(rows + i * pitch + 4 * w, &square[i], sizeof(Words8)); });
   }
 }
 
-// out[row * stride + column] = source[column][row]
-template <class T>
-TW_PASS void transpose(const uint32_t (*source)[kLaneStride], int columns, T* out, int rows,
-                       int64_t stride) {
-  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-  constexpr int kWidth = 8 * kPacking<T>;
-  int row = 0;
-  for (; columns >= kWidth && row + 8 <= rows; row += 8) {
-    for (int next = 0; next < columns; next += kWidth) {
-      const int column = min(next, columns - kWidth);  // the last square overlaps its neighbour
-      Words8 square[8];
-      unroll<0, 8>([&](int i) TW_INLINE {
-        square[i] = load_packed<T>(source + column + i * kPacking<T>, row);
-      });
-      transpose_square(square);
-      unroll<0, 8>([&](int i)
-                       TW_INLINE { store_packed(square[i], out + (row + i) * stride + column); });
+// Writes each lane of `queue`, which has kBits to the element, as a run: through `outbox` if there
+// is one.
+template <int kBits, class T>
+TW_PASS void write_transposed(Runs<T> runs, const Lanes* queue, auto* outbox) {
+  constexpr bool kIsPacked = kBits != 8 * sizeof(T);
+  alignas(64) char packed[kSquare * max<int>(2 * kRunBytes, sizeof(Fields)) + sizeof(Words8)];
+  const int packed_bytes = runs.count * (kBits / 8), bytes = runs.count * sizeof(T);
+  const bool adjoin = runs.pitch == runs.count;
+  for (int lane = 0; lane < runs.rows; lane += kSquare) {
+    T* const out = runs.first + lane * runs.pitch;
+    const int rows = min(runs.rows - lane, kSquare);
+    const int pieces = adjoin ? 1 : rows, rows_each = adjoin ? rows : 1;
+    if (outbox) {
+      char* const ready = outbox->reserve(kSquare * bytes, pieces);
+      transpose_lanes(queue, lane, packed_bytes, kIsPacked ? packed : ready, packed_bytes);
+      if (kIsPacked) unpack_run<kBits>(reinterpret_cast<T*>(ready), packed, rows * runs.count);
+      for (int r = 0; r < pieces; ++r)
+        outbox->post(out + r * runs.pitch, ready + r * bytes, rows_each * bytes);
+    } else if (!kIsPacked && rows == kSquare &&
+               (bytes % sizeof(Words8) == 0 ||
+                (adjoin && lane + 2 * kSquare <= runs.rows && bytes >= 4))) {
+      transpose_lanes(queue, lane, bytes, reinterpret_cast<char*>(out), runs.pitch * sizeof(T));
+    } else {
+      transpose_lanes(queue, lane, packed_bytes, packed, packed_bytes);
+      for (int r = 0; r < pieces; ++r) {
+        unpack_run<kBits>(out + r * runs.pitch, packed + r * packed_bytes, rows_each * runs.count);
+      }
     }
   }
-  for (int column = 0; column < columns; ++column) {
-    loop(row, rows,
-         [=](int r) TW_INLINE { out[r * stride + column] = from_word<T>(source[column][r]); });
-  }
+}
+
+// A single step of a narrow leaf is one dense run, of a shape that the compiler knows.
+template <int kBits, int kSize, class T>
+TW_PASS void write_single_step(Runs<T> runs, Lanes* queue) {
+  loop(0, runs.rows, [=](int r) TW_INLINE {
+    unroll<0, kSize>([&](int e) TW_INLINE {
+      runs.first[r * kSize + e] = unpack<T, kBits>(Words<kTileRows>{&queue[0][r]}, e);
+    });
+  });
 }
 
 }  // namespace tw

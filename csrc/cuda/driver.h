@@ -3,7 +3,13 @@
 
 #include <cuda_runtime.h>
 
-#include "cuda/block.h"
+#include "cuda/writer.h"
+#include "engine/team_tile.h"
+
+namespace tw {
+using Tile = TeamTile<Rules>;
+}
+
 #include "engine/rollout.h"
 
 namespace tw {
@@ -19,7 +25,8 @@ constexpr int kSharedBytes = kTeamResultBytes + (kFitsShared<Actor> ? sizeof(Wor
 // to make room for blocks that shared memory rules out anyway.
 template <class Actor>
 constexpr int resident_blocks() {
-  const int fitting = TW_SHARED_BYTES / (kSharedBytes<Actor> + 1024), enough = 1024 / kBlockSize;
+  const int fitting = TW_SHARED_BYTES / (kSharedBytes<Actor> + 1024),
+            enough = kRowsInRegisters ? 8 : 1024 / kBlockSize;
   return fitting < 1 ? 1 : fitting < enough ? fitting : enough;
 }
 

@@ -18,7 +18,11 @@ constexpr int team_size() {
 }
 
 constexpr int kTeamSize = team_size();
-constexpr int kBlockSize = kTeamSize > 32 ? kTeamSize : 128;
+constexpr int kWarpSize = 32;
+
+// Without an actor, a tile of small rows is one warp, and waits for no other.
+constexpr bool kRowsInRegisters = kLanes && !kWeightCount;
+constexpr int kBlockSize = kRowsInRegisters ? kWarpSize : kTeamSize > kWarpSize ? kTeamSize : 128;
 
 TW_FN int team_rank() { return threadIdx.x % kTeamSize; }
 
@@ -30,11 +34,17 @@ TW_FN void team_barrier() {
   }
 }
 
+template <class F>
+TW_FN void share(int count, F f) {
+  TW_UNROLL
+  for (int i = team_rank(); i < count; i += kTeamSize) f(i);
+}
+
 // The first barrier lets rules read the row between phases without racing the next one.
 template <class F>
 TW_FN void each(int count, F f) {
   team_barrier();
-  for (int i = team_rank(); i < count; i += kTeamSize) f(i);
+  share(count, f);
   team_barrier();
 }
 
@@ -66,7 +76,7 @@ template <class F, class Combine, class Publish>
 TW_FN int reduce(int count, int identity, F f, Combine combine, Publish publish) {
   if constexpr (kTeamSize > 1) once([&] { team_result() = identity; });
   int own = identity;
-  for (int i = team_rank(); i < count; i += kTeamSize) own = combine(own, f(i));
+  share(count, [&](int i) { own = combine(own, f(i)); });
   if constexpr (kTeamSize > 1) {
     if (own != identity) publish(&team_result(), own);
     team_barrier();

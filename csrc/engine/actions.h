@@ -5,9 +5,6 @@
 
 namespace tw {
 
-template <int kGroup>
-using GivenAction = Element<kLeaves[kGroup].type>;
-
 // Calls f(position in the action, index into kHeads) for each of a group's heads.
 template <int kGroup, class F>
 TW_FN void each_head(F f) {
@@ -19,15 +16,15 @@ TW_FN void each_head(F f) {
 }
 
 template <int kGroup>
-TW_FN const GivenAction<kGroup>* given_actions(const Call& call, int64_t row, int64_t step) {
+TW_FN const Element<kGroup>* given_actions(const Call& call, int64_t row, int64_t step) {
   constexpr Leaf leaf = kLeaves[kGroup];
   const int64_t time = call.action_horizon == 1 ? 0 : call.first_step + step;
-  return static_cast<const GivenAction<kGroup>*>(call.actions[kGroup]) +
+  return static_cast<const Element<kGroup>*>(call.actions[kGroup]) +
          (row * call.action_horizon + time) * leaf.size();
 }
 
 template <int kGroup>
-TW_FN bool is_bad(const GivenAction<kGroup>* action) {
+TW_FN bool is_bad(const Element<kGroup>* action) {
   bool bad = false;
   each_head<kGroup>([&](int position, auto h) TW_INLINE {
     constexpr Head head = kHeads[h];
@@ -39,33 +36,35 @@ TW_FN bool is_bad(const GivenAction<kGroup>* action) {
 
 // The rules read `action`; the batch records the leaf's words, which differ only in type.
 template <int kGroup, int kHead, class T>
-TW_FN void set_action(Fields& row, int agent, int position, T value) {
+TW_FN void set_action(auto row, int agent, int position, T value) {
   constexpr Head head = kHeads[kHead];
-  constexpr Leaf leaf = kLeaves[kGroup];
   constexpr int kFirstAgent = kGroups[kGroup].first_agent;
   Action action = static_cast<Action>(value);
   if constexpr (head.clip) action = clamp<Action>(action, head.low, head.high);
-  words(row)[TW_WORD(action) + (kFirstAgent + agent) * kActionWidth + position] =
-      bit_cast<uint32_t>(action);
+  row[at::action + (kFirstAgent + agent) * kActionWidth + position] = bit_cast<uint32_t>(action);
   if constexpr (head.choices && std::is_same_v<Action, float>) {
-    words(row)[leaf.first + agent * leaf.stride + position] = static_cast<int32_t>(value);
+    row[leaf_index<kGroup>(agent, position)] = static_cast<int32_t>(value);
   }
 }
 
-// A row with a bad action sits the step out.
-TW_FN void refuse(Fields& row, const Call& call, int64_t index, int group) {
-  once([&]() TW_INLINE {
-    row.selected = row.playing = false;
-    // Several rows may report at once, and any one will do.
+// Several rows may report at once, and any one will do.
+TW_FN void report_fault(const Call& call, int64_t index, int cause) {
 #ifdef __NVCC__
-    *call.fault = fault_code(index, group);  // a volatile store is a relaxed atomic one there
+  *call.fault = fault_code(index, cause);  // a volatile store is a relaxed atomic one there
 #else
-    __atomic_store_n(call.fault, fault_code(index, group), __ATOMIC_RELAXED);
+  __atomic_store_n(call.fault, fault_code(index, cause), __ATOMIC_RELAXED);
 #endif
+}
+
+// A row with a bad action sits the step out.
+TW_FN void refuse(auto row, const Call& call, int64_t index, int group) {
+  once([&]() TW_INLINE {
+    row[at::selected] = row[at::playing] = false;
+    report_fault(call, index, group);
   });
 }
 
-TW_FN void read_actions(Fields& row, const Call& call, int64_t index, int64_t step) {
+TW_FN void read_actions(auto row, const Call& call, int64_t index, int64_t step) {
   if (call.mask && !call.mask[index]) return;
   unroll<0, kGroupCount>([&](auto g) TW_INLINE {
     constexpr int kGroup = g;
@@ -84,20 +83,20 @@ TW_FN void read_actions(Fields& row, const Call& call, int64_t index, int64_t st
 }
 
 // Uniform among the allowed choices, or among all of them if none is allowed.
-template <int kChoices, class Flag>
-TW_FN int draw_allowed(Random& random, const Flag* allowed) {
+template <int kChoices>
+TW_FN int draw_allowed(Random& random, auto allowed) {
   int count = 0;
-  short_loop<kChoices>([&](int c) TW_INLINE { count += allowed[c] != 0; });
+  short_loop<kChoices>([&](int c) TW_INLINE { count += allowed(c); });
   const int rank = random.integer(count ? count : kChoices);
   int choice = 0, seen = 0;
   short_loop<kChoices>([&](int c) TW_INLINE {
-    seen += allowed[c] != 0;
+    seen += allowed(c);
     choice += seen <= rank;
   });
   return count ? choice : rank;
 }
 
-TW_FN void draw_actions(Fields& row) {
+TW_FN void draw_actions(auto row) {
   unroll<0, kGroupCount>([&](auto g) TW_INLINE {
     constexpr int kGroup = g;
     constexpr int kFirstAgent = kGroups[kGroup].first_agent, kCount = kGroups[kGroup].agents;
@@ -111,9 +110,8 @@ TW_FN void draw_actions(Fields& row) {
         } else if constexpr (kMask < 0) {
           set_action<kGroup, h>(row, agent, position, random.integer(head.choices));
         } else {
-          constexpr Leaf mask = kLeaves[kMask];
-          const auto* allowed =
-              row_as<kMask>(row) + mask.first + agent * mask.stride + head.first_choice;
+          const int first = leaf_index<kMask>(agent, head.first_choice);
+          const auto allowed = [&](int c) TW_INLINE { return leaf_value<kMask>(row, first + c); };
           set_action<kGroup, h>(row, agent, position, draw_allowed<head.choices>(random, allowed));
         }
       });

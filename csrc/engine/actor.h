@@ -12,9 +12,9 @@ class Actor {
   TW_FN void choose(Tile& tile, const Call& call) {
     unroll<0, kGroupCount>([&](auto g) TW_INLINE {
       constexpr int kGroup = g, kCount = kGroups[kGroup].agents;
-      const int agents = (kLanes ? kTileRows : tile.size()) * kCount;
+      const int agents = (kByMember ? kTileRows : tile.size()) * kCount;
       for (int first = 0; first < agents; first += kActorLanes) {
-        const int lanes = kLanes ? kActorLanes : min(agents - first, int{kActorLanes});
+        const int lanes = kByMember ? kActorLanes : min(agents - first, int{kActorLanes});
         gather<kGroup>(tile, first, lanes);
         forward<kGroup>(call);
         mask<kGroup>(tile, first, lanes);
@@ -26,39 +26,36 @@ class Actor {
   }
 
  private:
-  static_assert(!kLanes || kTileRows == kActorLanes);
+  static constexpr bool kByMember = Tile::kRowPitch == 1;
+  static_assert(!kByMember || kTileRows == kActorLanes);
 
-  // The words of one agent.
+  // One member of a group, in its row.
   struct Agent {
-    Tile& tile;
-    int row, member;
+    decltype(std::declval<Tile>().row(0)) row;
+    int member;
 
     template <int kLeaf>
-    TW_FN int index(int element) const {
-      constexpr Leaf leaf = kLeaves[kLeaf];
-      return leaf.first + member * leaf.stride + element;
+    TW_FN Stored<kLeaf> read(int element) const {
+      return leaf_value<kLeaf>(row, leaf_index<kLeaf>(member, element));
     }
 
     template <int kLeaf>
-    TW_FN Element<kLeaves[kLeaf].type> read(int element) const {
-      auto word = [&](int w) TW_INLINE -> uint32_t { return tile.word(row, w); };
-      return from_words<Stored<kLeaves[kLeaf].type>>(word, index<kLeaf>(element));
-    }
-
-    template <int kLeaf>
-    TW_FN auto& at(int element) const {
-      return tile.word(row, index<kLeaf>(element));
+    TW_FN Word& word(int element) const {
+      return row[leaf_index<kLeaf>(member, element)];
     }
   };
 
+  // Lanes take one member of the group at a time. Teams count its members through their rows.
   template <int kGroup, class F>
   TW_FN static void each_agent(Tile& tile, int first, int lanes, F f) {
-    block_each(kLanes ? kActorLanes : lanes, [&](int lane) TW_INLINE {
-      // Lanes take one member of the group at a time. Teams count its members through their rows.
-      constexpr int kCount = kGroups[kGroup].agents;
-      const int row = kLanes ? lane : (first + lane) / kCount;
-      const int member = kCount == 1 ? 0 : kLanes ? first / kActorLanes : (first + lane) % kCount;
-      f(Agent{tile, row, member}, lane);
+    constexpr int kCount = kGroups[kGroup].agents;
+    const auto first_row = tile.row(0);
+    block_each(kByMember ? kActorLanes : lanes, [&](int lane) TW_INLINE {
+      const int row = kByMember ? lane : (first + lane) / kCount;
+      const int member = kCount == 1 ? 0
+                         : kByMember ? first / kActorLanes
+                                     : (first + lane) % kCount;
+      f(Agent{{first_row.first + row * Tile::kRowPitch}, member}, lane);
     });
   }
 
@@ -83,17 +80,12 @@ class Actor {
       unroll<inputs.begin, inputs.end>([&](auto i) TW_INLINE {
         constexpr int kLeaf = kInputLeaves[i];
         constexpr Leaf leaf = kLeaves[kLeaf];
-        short_loop<leaf.width>([&](int e) TW_INLINE {
-          if constexpr (kLeaves[kLeaf].type == Type::kInt) {  // a 32-bit conversion vectorises
-            features_[0][feature++][lane] = static_cast<int32_t>(agent.at<kLeaf>(e));
-          } else {
-            features_[0][feature++][lane] = agent.read<kLeaf>(e);
-          }
-        });
+        short_loop<leaf.width>(
+            [&](int e) TW_INLINE { features_[0][feature++][lane] = agent.read<kLeaf>(e); });
       });
-      keys_[0][lane] = tile.word(agent.row, TW_WORD(episode_key));
-      keys_[1][lane] = tile.word(agent.row, TW_WORD(episode_key) + 1);
-      clocks_[lane] = tile.word(agent.row, TW_WORD(clock));
+      keys_[0][lane] = agent.row[at::episode_key];
+      keys_[1][lane] = agent.row[at::episode_key + 1];
+      clocks_[lane] = agent.row[at::clock];
       streams_[lane] = kFirstAgent + agent.member;
     });
   }
@@ -163,13 +155,13 @@ class Actor {
     constexpr Network network = kNetworks[kGroup];
     constexpr int kLogProb = network.log_prob_leaf, kHeadCount = kGroups[kGroup].heads.size();
     each_agent<kGroup>(tile, first, lanes, [&](Agent agent, int lane) TW_INLINE {
-      short_loop<kHeadCount>([&](int h) TW_INLINE { agent.at<kGroup>(h) = actions_[h][lane]; });
-      agent.at<kLogProb>(0) = bit_cast<uint32_t>(log_probs_[lane]);
+      short_loop<kHeadCount>([&](int h) TW_INLINE { agent.word<kGroup>(h) = actions_[h][lane]; });
+      agent.word<kLogProb>(0) = bit_cast<uint32_t>(log_probs_[lane]);
       int feature = 0;
       unroll<0, kNetworks[kGroup].output_count>([&](auto i) TW_INLINE {
         constexpr int kLeaf = kNetworks[kGroup].output_leaves[i];
         short_loop<kLeaves[kLeaf].width>([&](int e) TW_INLINE {
-          agent.at<kLeaf>(e) = bit_cast<uint32_t>(outputs()[feature++][lane]);
+          agent.word<kLeaf>(e) = bit_cast<uint32_t>(outputs()[feature++][lane]);
         });
       });
     });
@@ -180,16 +172,15 @@ class Actor {
   template <int kGroup>
   TW_FN static void hand_over(Tile& tile, const Call& call) {
     tile.rows([&](auto span) TW_INLINE {
-      span.edit([&](Fields& row, int64_t index) TW_INLINE {
+      span.edit([&](auto row, int64_t index) TW_INLINE {
         constexpr int kCount = kGroups[kGroup].agents;
         const int bad = sum_over(kCount, [&](int agent) TW_INLINE {
           each_head<kGroup>([&](int position, auto h) TW_INLINE {
-            constexpr Leaf leaf = kLeaves[kGroup];
-            const uint32_t word = words(row)[leaf.first + agent * leaf.stride + position];
-            set_action<kGroup, h>(row, agent, position, from_word<GivenAction<kGroup>>(word));
+            const int index = leaf_index<kGroup>(agent, position);
+            set_action<kGroup, h>(row, agent, position, leaf_value<kGroup>(row, index));
           });
           constexpr int kLogProb = kNetworks[kGroup].log_prob_leaf;
-          const float log_prob = bit_cast<float, uint32_t>(words(row)[leaf_index<kLogProb>(agent)]);
+          const float log_prob = leaf_value<kLogProb>(row, leaf_index<kLogProb>(agent, 0));
           return log_prob != log_prob;
         });
         if (bad) refuse(row, call, index, kGroup);

@@ -38,24 +38,6 @@ TW_FN To bit_cast(From from) {
   return to;
 }
 
-// False where the compiler can prove the words equal, with no test at run time on the CPU.
-template <class T>
-TW_FN bool may_differ(T a, T b) {
-#ifdef __CUDACC__
-  return a != b;
-#else
-  return !__builtin_constant_p(a == b) || a != b;
-#endif
-}
-
-// Starts bringing an array into the CPU's second-level cache.
-template <class T>
-TW_FN void prefetch(const T* array, int size) {
-#ifndef __CUDACC__
-  for (int i = 0; i < size; i += 64 / sizeof(T)) __builtin_prefetch(array + i, 0, 2);
-#endif
-}
-
 template <int kBegin, class F, int... kIndex>
 TW_FN void unroll_sequence(F& f, std::integer_sequence<int, kIndex...>) {
   (f(std::integral_constant<int, kBegin + kIndex>{}), ...);

@@ -5,13 +5,19 @@
 
 namespace tw {
 
+// torchrl_warp/kernels/abi.py reads these limits, and `ActionSource`, from this text.
 constexpr int kMaxLeaves = 96;
 constexpr int kMaxGroups = 16;
 constexpr int kMaxRank = 6;
 constexpr int kMaxWeights = 128;
+constexpr int kMaxOperands = 32;
 
 // Of a leaf's elements. In a row, kInt and kFlag take a word; in a batch they are int64 and bool.
 enum class Type { kFloat, kInt, kFlag, kBool, kUint8, kInt8, kInt64 };
+
+constexpr int row_bytes(Type type) {
+  return type <= Type::kFlag ? 4 : type == Type::kInt64 ? 8 : 1;
+}
 
 constexpr int batch_bytes(Type type) {
   return type == Type::kFloat ? 4 : type == Type::kInt || type == Type::kInt64 ? 8 : 1;
@@ -26,6 +32,7 @@ struct Leaf {
   int64_t shape[kMaxRank];
 
   constexpr int size() const { return agents * width; }
+  constexpr bool is_dense() const { return agents == 1 || stride == width; }
 };
 
 struct Range {
@@ -35,9 +42,16 @@ struct Range {
 };
 
 // Leaves are listed as: each group's action, other policy outputs, the view (observations, flags
-// and statistics), rewards. So each part of a transition is one range of them.
+// and statistics), rewards, and those that an extension keeps for its next call. So each part of a
+// transition is one range of them.
 struct Parts {
-  Range action, choice, view, root, next;
+  Range action, choice, view, root, next, kept;
+};
+
+// A tensor that an extension reads.
+struct Operand {
+  int64_t bytes;
+  bool per_row;
 };
 
 enum class ActionSource { kGiven, kUniform, kSampledActor, kGreedyActor };
@@ -66,6 +80,7 @@ struct Call {
   const void* actions[kMaxGroups];  // `[rows, action_horizon, ...]`
   int64_t action_horizon;           // 1, or that of the sinks
   const float* weights[kMaxWeights];
+  const void* operands[kMaxOperands];
 
   Sink root, next, last;
   volatile int64_t* fault;  // host memory; set to a `fault_code`
@@ -95,6 +110,8 @@ struct Kernel {
   const char* const* failure_messages;  // by the value of `rule_failure`; null if there are none
   int weight_count;
   const int64_t* weight_sizes;
+  int operand_count;
+  const Operand* operands;
 
   int64_t (*workspace_bytes)(int64_t rows);
   const char* (*launch)(const Call&, Threads);  // null, or what went wrong

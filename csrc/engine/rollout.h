@@ -1,14 +1,12 @@
-// The loop behind every op, for one tile of rows. Both drivers run this same code.
+// The loop behind every op, for one tile of rows. Both drivers run this same code, and say
+// first what a `Tile` is.
 #pragma once
 
 #include "engine/actions.h"
 #include "engine/episode.h"
-#include "engine/lane_tile.h"
-#include "engine/team_tile.h"
+#include "engine/history.h"
 
 namespace tw {
-
-using Tile = std::conditional_t<kLanes, LaneTile<Rules>, TeamTile<Rules>>;
 
 // An `Actor` chooses actions inside the loop. Kernels built without one use this.
 struct NoActor {
@@ -17,13 +15,13 @@ struct NoActor {
 
 template <class Actor>
 struct Workspace {
-  Tile tile;
+  Tile::Memory memory;
   Actor actor;
 };
 
 TW_FN void draw_uniform(Tile& tile) {
   tile.rows([](auto span) TW_INLINE {
-    span.template edit<true>([](Fields& row, int64_t) TW_INLINE { draw_actions(row); });
+    span.template edit<true>([](auto row, int64_t) TW_INLINE { draw_actions(row); });
   });
 }
 
@@ -31,8 +29,7 @@ template <class Actor>
 TW_FN void choose_actions(Tile& tile, Actor& actor, const Call& call, int64_t step) {
   if (call.source == ActionSource::kGiven) {
     tile.rows([&](auto span) TW_INLINE {
-      span.edit([&](Fields& row, int64_t index)
-                    TW_INLINE { read_actions(row, call, index, step); });
+      span.edit([&](auto row, int64_t index) TW_INLINE { read_actions(row, call, index, step); });
     });
   } else if (call.source == ActionSource::kUniform) {
     draw_uniform(tile);
@@ -44,34 +41,39 @@ TW_FN void choose_actions(Tile& tile, Actor& actor, const Call& call, int64_t st
 template <class Actor>
 TW_FN void take_step(Tile& tile, Actor& actor, const Call& call, int64_t step) {
   constexpr Parts parts = kParts;
+  const Moment moment = {call.first_step, static_cast<int>(step), step + 1 == call.steps};
   choose_actions(tile, actor, call, step);
   if (call.source != ActionSource::kGiven) {
-    tile.record<Side::kRoot, parts.choice.begin, parts.choice.end>(call, step);
+    record<Side::kRoot, parts.choice>(tile, call.root, moment);
   }
-  tile.record<Side::kRoot, parts.view.begin, parts.view.end>(call, step);
+  record<Side::kRoot, parts.view>(tile, call.root, moment);
 
   tile.rows([](auto span) TW_INLINE {
-    span.edit([](Fields& row, int64_t) TW_INLINE {
-      clear_rewards(row);
-      once([&]() TW_INLINE { row.ended = row.selected & row.done; });
+    span.edit([](auto row, int64_t) TW_INLINE {
+      zero(row, {at::reward, at::reward + kAgents});
+      once([&]() TW_INLINE { row[at::ended] = row[at::selected] & row[at::done]; });
     });
   });
-  tile.rows_where(TW_WORD(playing), [](auto span) TW_INLINE { advance(span); });
-  tile.rows([](auto span) TW_INLINE { observe(span); });
-  tile.record<Side::kNext, parts.next.begin, parts.next.end>(call, step);
+  tile.rows_where(at::playing, [](auto span) TW_INLINE { advance(span); });
+  tile.rows([&](auto span) TW_INLINE {
+    observe(span);
+    Extension::after_step(span, call);
+  });
+  record<Side::kNext, parts.next>(tile, call.next, moment);
 
   if (step >= call.resets) return;
-  tile.rows_where(TW_WORD(ended), [&](auto span) TW_INLINE {
+  tile.rows_where<true>(at::ended, [&](auto span) TW_INLINE {
     restart(span, call);
     observe(span);
+    Extension::after_restart(span, call);
   });
 }
 
 template <class Span>
 TW_FN void report_failure(Span span, const Call& call) {
-  span.edit([&](Fields& row, int64_t index) TW_INLINE {
+  span.edit([&](auto row, int64_t index) TW_INLINE {
     once([&]() TW_INLINE {
-      if (row.rule_failure) *call.fault = fault_code(index, kMaxGroups + row.rule_failure);
+      if (row[at::rule_failure]) report_fault(call, index, kMaxGroups + row[at::rule_failure]);
     });
   });
 }
@@ -79,22 +81,21 @@ TW_FN void report_failure(Span span, const Call& call) {
 template <class Actor>
 TW_FN void run_tile(Workspace<Actor>& workspace, const Call& call, int64_t index) {
   constexpr Parts parts = kParts;
-  Tile& tile = workspace.tile;
-  tile.load(call, index * kTileRows);
+  Tile tile(workspace.memory, call, index * kTileRows);
   tile.rows([&](auto span) TW_INLINE {
-    span.edit([&](Fields& row, int64_t index) TW_INLINE {
+    span.edit([&](auto row, int64_t index) TW_INLINE {
       once([&]() TW_INLINE {
-        row.selected = !call.mask || call.mask[index];
-        if constexpr (Rules::kCanFail) row.rule_failure = 0;
+        row[at::selected] = !call.mask || call.mask[index];
+        if constexpr (Rules::kCanFail) row[at::rule_failure] = 0;
       });
-      if constexpr (leaf_words(kParts.action) < kAgents * kActionWidth) {
-        zero(row, TW_WORD(action), kAgents * kActionWidth);  // narrower groups leave gaps
-      }
+      // Narrower groups leave gaps.
+      if (kGroupCount > 1) zero(row, {at::action, at::action + kAgents * kActionWidth});
     });
-    span.edit([](Fields& row, int64_t) TW_INLINE { once([&]() TW_INLINE { derive(row); }); });
+    span.edit([](auto row, int64_t) TW_INLINE { once([&]() TW_INLINE { derive(row); }); });
+    Extension::begin(span, call);
   });
   if (call.restart) {
-    tile.rows_where(TW_WORD(selected), [&](auto span) TW_INLINE { restart(span, call); });
+    tile.rows_where(at::selected, [&](auto span) TW_INLINE { restart(span, call); });
   }
 
   const bool reports_view = call.last.leaves[parts.view.begin];
@@ -104,13 +105,18 @@ TW_FN void run_tile(Workspace<Actor>& workspace, const Call& call, int64_t index
   if (policy_looks || call.root.leaves[parts.view.begin] || (reports_view && call.steps == 0)) {
     tile.rows([](auto span) TW_INLINE { observe(span); });
   }
+  if (!std::is_same_v<Extension, NoExtension> && call.restart) {
+    tile.rows_where(at::selected,
+                    [&](auto span) TW_INLINE { Extension::after_restart(span, call); });
+  }
 
   for (int64_t step = 0; step < call.steps; ++step) take_step(tile, workspace.actor, call, step);
 
-  if (reports_view) tile.report<parts.view.begin, parts.view.end>(call.last);
+  if (reports_view) record<Side::kRoot, parts.view>(tile, call.last, {});
+  if constexpr (parts.kept.size() > 0) record<Side::kNext, parts.kept>(tile, call.last, {});
   if (reports_actions) {
     draw_uniform(tile);
-    tile.report<parts.action.begin, parts.action.end>(call.last);
+    record<Side::kRoot, parts.action>(tile, call.last, {});
   }
   if (call.restart || call.steps > 0) tile.store(call);
   if constexpr (Rules::kCanFail) {
@@ -122,9 +128,9 @@ constexpr int64_t tile_count(int64_t rows) { return (rows + kTileRows - 1) / kTi
 
 constexpr Kernel describe_kernel(bool cuda, decltype(Kernel::workspace_bytes) workspace_bytes,
                                  decltype(Kernel::launch) launch) {
-  return {cuda,         kStateWords.end, kStateWords.size(), kTableWords,
-          kParts,       kLeaves,         kFaultMessages,     Rules::kFailureMessages,
-          kWeightCount, kWeightSizes,    workspace_bytes,    launch};
+  return {cuda,          kStateWords.end, kStateWords.size(),      kTableWords,  kParts,
+          kLeaves,       kFaultMessages,  Rules::kFailureMessages, kWeightCount, kWeightSizes,
+          kOperandCount, kOperands,       workspace_bytes,         launch};
 }
 
 }  // namespace tw

@@ -1,8 +1,6 @@
-// The base of every environment's rules. It follows the generated declaration, which gives
-// `Fields` (params, state, clock, action, reward, terminated and the observations) and `Tables`.
+// The base of every environment's rules, and the engine's view of a row. It follows the generated
+// declaration, which gives `Fields` (params, state, clock, action, reward, ...) and `Tables`.
 #pragma once
-
-#include <tuple>
 
 #include "engine/declaration.h"
 
@@ -24,77 +22,97 @@ struct Row : Fields {
   }
 };
 
-TW_FN Word* words(Fields& row) { return reinterpret_cast<Word*>(&row); }
-
-TW_FN Random engine_random(const Fields& row, Drawer drawer, uint32_t stream) {
-  return Random({row.episode_key[0], row.episode_key[1]}, row.clock, drawer, stream);
-}
-
 enum class Rule { kReset, kStep, kObserve };
-
-#define TW_WORD(field) static_cast<int>(offsetof(::tw::Fields, field) / sizeof(::tw::Word))
 
 constexpr int kRowWords = sizeof(Fields) / sizeof(Word);
 
-template <Type kType, class... Types>
-using ByType = std::tuple_element_t<static_cast<int>(kType), std::tuple<Types...>>;
+// Where the engine's own fields lie in a row.
+namespace at {
+#define TW_WORD(field) constexpr int field = offsetof(Fields, field) / sizeof(Word)
+TW_WORD(episode_length);
+TW_WORD(key);
+TW_WORD(episode);
+TW_WORD(clock);
+TW_WORD(terminated);
+TW_WORD(truncated);
+TW_WORD(episode_reward);
+TW_WORD(selected);
+TW_WORD(playing);
+TW_WORD(ended);
+TW_WORD(done);
+TW_WORD(is_init);
+TW_WORD(rule_failure);
+TW_WORD(episode_key);
+TW_WORD(reward);
+TW_WORD(action);
+#undef TW_WORD
+}  // namespace at
 
-// A leaf's elements in the row, and in a batch.
-template <Type kType>
-using Stored = ByType<kType, float, int32_t, int32_t, bool, uint8_t, int8_t, int64_t>;
-template <Type kType>
-using Element = ByType<kType, float, int64_t, bool, bool, uint8_t, int8_t, int64_t>;
+// A row as the engine sees it: words that are `kStride` apart, since lanes interleave theirs.
+template <int kStride>
+struct Words {
+  Word* first;
 
-// Element `index` of a row that is read as an array of T, given a function that returns its words.
-template <class T, class Words>
-TW_FN T from_words(Words word, int index) {
-  if constexpr (sizeof(T) == 8) {
-    return uint64_t{word(2 * index + 1)} << 32 | word(2 * index);
-  } else if constexpr (sizeof(T) == 4) {
-    return bit_cast<T, uint32_t>(word(index));
-  } else {
-    return static_cast<T>(word(index / 4) >> index % 4 * 8 & 0xff);
+  TW_FN Word& operator[](int w) const { return first[w * kStride]; }
+
+  // Element `index` of the row, read as an array of T.
+  template <class T>
+  TW_FN T get(int index) const {
+    if constexpr (sizeof(T) == 4) {
+      return bit_cast<T, uint32_t>((*this)[index]);
+    } else if constexpr (sizeof(T) == 8) {
+      return uint64_t{(*this)[2 * index + 1]} << 32 | (*this)[2 * index];
+    } else if constexpr (kStride == 1) {
+      return reinterpret_cast<const uint8_t*>(first)[index];
+    } else {
+      return (*this)[index / 4] >> index % 4 * 8 & 0xff;
+    }
   }
+};
+
+TW_FN Words<1> words(Fields& row) { return {reinterpret_cast<Word*>(&row)}; }
+
+TW_FN Random engine_random(auto row, Drawer drawer, uint32_t stream) {
+  return Random({row[at::episode_key], row[at::episode_key + 1]}, row[at::clock], drawer, stream);
 }
 
-template <class T>
-TW_FN T from_word(uint32_t word) {
-  if constexpr (std::is_same_v<T, float>) {
-    return bit_cast<float>(word);
-  } else {
-    return static_cast<T>(static_cast<int32_t>(word));
-  }
+template <int kIndex, class First, class... Rest>
+struct Nth : Nth<kIndex - 1, Rest...> {};
+
+template <class First, class... Rest>
+struct Nth<0, First, Rest...> {
+  using type = First;
+};
+
+template <int kLeaf, class... Types>
+using ByType = typename Nth<static_cast<int>(kLeaves[kLeaf].type), Types...>::type;
+
+// A leaf's elements in the row, and in a batch. Flags are bytes of 0 or 1, which vectorise better.
+template <int kLeaf>
+using Stored = ByType<kLeaf, float, int32_t, int32_t, uint8_t, uint8_t, int8_t, int64_t>;
+template <int kLeaf>
+using Element = ByType<kLeaf, float, int64_t, uint8_t, uint8_t, uint8_t, int8_t, int64_t>;
+
+// Where one agent's element of a leaf lies, in a row that is read as an array of the leaf's type.
+template <int kLeaf>
+TW_FN int leaf_index(int agent, int element) {
+  constexpr Leaf leaf = kLeaves[kLeaf];
+  return leaf.first + agent * leaf.stride + element;
 }
 
-enum class Side { kRoot, kNext };
-
-constexpr int leaf_words(Range leaves) {
-  int count = 0;
-  for (int l = leaves.begin; l < leaves.end; ++l) count += kLeaves[l].size();
-  return count;
-}
-
-// Where a leaf's element lies in a row that is read as an array of the leaf's type.
+// The same, counting the elements through all of the leaf's agents.
 template <int kLeaf>
 TW_FN int leaf_index(int element) {
   constexpr Leaf leaf = kLeaves[kLeaf];
-  if constexpr (leaf.stride == leaf.width) {
-    return leaf.first + element;
-  } else {
-    return leaf.first + element / leaf.width * leaf.stride + element % leaf.width;
-  }
+  if constexpr (leaf.is_dense()) return leaf.first + element;
+  return leaf_index<kLeaf>(element / leaf.width, element % leaf.width);
 }
 
 template <int kLeaf>
-TW_FN auto* row_as(Fields& row) {
-  return reinterpret_cast<Stored<kLeaves[kLeaf].type>*>(&row);
-}
-
-template <int kLeaf>
-TW_FN auto* leaf_data(const Sink& sink, int64_t row, int64_t step) {
-  constexpr Leaf leaf = kLeaves[kLeaf];
-  return static_cast<Element<leaf.type>*>(sink.leaves[kLeaf]) +
-         (row * sink.horizon + step) * leaf.size();
+TW_FN Stored<kLeaf> leaf_value(auto row, int index) {
+  constexpr bool kIsFlag = kLeaves[kLeaf].type == Type::kFlag;
+  const auto value = row.template get<Stored<kLeaf>>(index);
+  return kIsFlag ? value != 0 : value;
 }
 
 }  // namespace tw

@@ -1,88 +1,128 @@
-// A tile that keeps each row whole, for rows with several agents or a large state. The agents of
-// a row share its work: as vector lanes and threads on the CPU, as a team of threads on the GPU.
+// A tile that keeps each row whole. The agents of a row share its work: as vector lanes and threads
+// on the CPU, as a team of threads on the GPU. There a small row has one thread, in its registers.
 #pragma once
 
-#include "engine/row.h"
+#include "engine/history.h"
 
 namespace tw {
 
 template <class R>
 class TeamTile {
+  // Pitches that are odd, as far as alignment allows, spread a GPU's threads over the memory banks.
+  struct Padded : R {
+    int64_t padding;
+  };
+  using Kept = std::conditional_t<sizeof(R) % 16 == 0, Padded, R>;
+  static constexpr int kHistoryPitch = kSchedule.words | 1;
+  struct Nothing {};
+
  public:
+  static constexpr int kRowPitch = sizeof(Kept) / sizeof(Word);
+
+  struct Memory {
+    std::conditional_t<kRowsInRegisters, Nothing, Kept[kTileRows]> rows;
+    Word history[kTileRows][kHistoryPitch];
+  };
+
   struct Span {
     R& row;
     int64_t index;
 
-    template <bool = false, class F>
-    TW_FN void edit(F f) const {
-      f(row, index);
+    template <bool = false>
+    TW_FN void edit(auto f) const {
+      f(words(row), index);
     }
 
-    template <class F>
-    TW_PASS void run_rule(F f) const {
+    TW_FN void with_fields(auto f) const { f(row, index); }
+
+    template <Rule>
+    TW_PASS void with_rules(auto f) const {
       f(row);
     }
   };
 
-  TW_FN int size() const { return size_; }
-  TW_FN Span span(int r) { return {rows_[r], first_ + r}; }
-  TW_FN Word& word(int r, int w) { return words(rows_[r])[w]; }
-
-  template <class F>
-  TW_FN void rows(F f) {
-    block_teams(size_, [&](int r) TW_INLINE { f(span(r)); });
+  TW_FN TeamTile(Memory& memory, const Call& call, int64_t first)
+      : memory_(memory),
+        first_(first),
+        size_(kTileRows == 1 ? 1 : min<int64_t>(call.rows - first, int{kTileRows})),
+        writer_(call) {
+    rows([&](Span span) TW_INLINE {
+      once([&]() TW_INLINE { span.row.tables = static_cast<const Tables*>(call.tables); });
+      each(kStored, [&](int w) TW_INLINE { words(span.row)[w] = stored(call, span.index, w); });
+    });
   }
 
-  template <class F>
-  TW_FN void rows_where(int flag_word, F f) {
+  TW_FN int64_t first() const { return first_; }
+  TW_FN int size() const { return kTileRows == 1 ? 1 : size_; }
+  TW_FN Words<1> row(int r) { return words(rules(r)); }
+
+  TW_FN void rows(auto f) {
+    block_teams(size(), [&](int r) TW_INLINE { f(Span{rules(r), first_ + r}); });
+  }
+
+  template <bool = false>
+  TW_FN void rows_where(int flag_word, auto f) {
     rows([&](Span span) TW_INLINE {
       if (words(span.row)[flag_word]) f(span);
     });
   }
 
-  TW_FN void load(const Call& call, int64_t first) {
-    block_once([&] {
-      first_ = first;
-      size_ = static_cast<int>(min<int64_t>(call.rows - first, int{kTileRows}));
-    });
-    rows([&](Span span) TW_INLINE {
-      once([&] { span.row.tables = static_cast<const Tables*>(call.tables); });
-      const uint32_t* stored = call.store + span.index * kStored;
-      each(kStored, [&](int w) TW_INLINE { words(span.row)[w] = stored[w]; });
-    });
-  }
-
   TW_FN void store(const Call& call) {
     rows([&](Span span) TW_INLINE {
-      uint32_t* stored = call.store + span.index * kStored;
-      each(kStored, [&](int w) TW_INLINE { stored[w] = words(span.row)[w]; });
+      share(kStored - at::episode, [&](int w) TW_INLINE {  // the words before it never change
+        stored(call, span.index, at::episode + w) = words(span.row)[at::episode + w];
+      });
     });
   }
 
-  template <Side kSide, int kBegin, int kEnd>
-  TW_FN void record(const Call& call, int64_t step) {
-    const Sink& sink = kSide == Side::kRoot ? call.root : call.next;
-    if (sink.leaves[kBegin]) report<kBegin, kEnd>(sink, call.first_step + step);
+  TW_FN bool waits() const { return writer_.waits(); }
+
+  TW_FN void with_history(auto f) {
+    block_teams(size(), [&](int r) TW_INLINE { f(row(r), Words<1>{memory_.history[r]}); });
   }
 
-  template <int kBegin, int kEnd>
-  TW_PASS void report(const Sink& sink, int64_t time = 0) {
-    rows([&](Span span) TW_INLINE {
-      unroll<kBegin, kEnd>([&](auto l) TW_INLINE {
-        constexpr int kLeaf = l, kSize = kLeaves[kLeaf].size();
-        auto* out = leaf_data<kLeaf>(sink, span.index, time);
-        const auto* row = row_as<kLeaf>(span.row);
-        each(kSize, [=](int e) TW_INLINE { out[e] = row[leaf_index<kLeaf>(e)]; });
-      });
+  template <Queue kQueue>
+  TW_FN void write_queue(auto runs) {
+    constexpr int kBits = packed_bits(kQueue.leaf);
+    writer_.template write<kBits>(runs, memory_.history[0] + kQueue.first_word, kHistoryPitch);
+  }
+
+  template <int kLeaf>
+  TW_FN void write_leaf(auto runs) {
+    constexpr Leaf leaf = kLeaves[kLeaf];
+    constexpr int kBytes = sizeof(Stored<kLeaf>);
+    if constexpr (is_whole_words(leaf)) {
+      if (waits()) {
+        return writer_.template write<8 * kBytes>(runs, &row(0)[leaf.first * int64_t{kBytes} / 4],
+                                                  kRowPitch);
+      }
+    }
+    block_teams(size(), [&](int r) TW_INLINE {
+      each(leaf.size(), [out = runs.first + r * runs.pitch, row = row(r)](int e)
+                            TW_INLINE { out[e] = leaf_value<kLeaf>(row, leaf_index<kLeaf>(e)); });
     });
   }
 
  private:
   static constexpr int kStored = kStateWords.end;
 
-  R rows_[kTileRows];
-  int64_t first_;
-  int size_;
+  TW_FN R& rules(int r) {
+    if constexpr (kRowsInRegisters) {
+      return own_;
+    } else {
+      return memory_.rows[r];
+    }
+  }
+
+  static TW_FN uint32_t& stored(const Call& call, int64_t index, int w) {
+    return call.store[kLanes ? w * call.rows + index : index * kStored + w];
+  }
+
+  Memory& memory_;
+  const int64_t first_;
+  const int size_;
+  Writer writer_;
+  std::conditional_t<kRowsInRegisters, R, Nothing> own_;
 };
 
 }  // namespace tw

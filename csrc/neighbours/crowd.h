@@ -9,7 +9,7 @@ namespace tw {
 // Agents by id. Any finite coordinates give the right result; it is fastest within [0, extent].
 struct Points {
   const float *x, *y;
-  const bool* present;
+  const int* present;
   float extent;
 
   TW_FN Points from(int first) const { return {x + first, y + first, present + first, extent}; }

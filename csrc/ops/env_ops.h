@@ -103,6 +103,16 @@ class Launch {
     }
   }
 
+  void use_operands(const Tensors& operands) {
+    require(std::ssize(operands) == kernel.operand_count, "the operands do not fit the kernel");
+    for (const Tensor& tensor : operands) {
+      const auto [bytes, per_row] = kernel.operands[operands_given_];
+      const int64_t wanted = bytes * (per_row ? call.rows : 1), each = tensor.element_size();
+      require(wanted % each == 0, "an operand has the wrong size");
+      call.operands[operands_given_++] = data(tensor, tensor.scalar_type(), wanted / each, device_);
+    }
+  }
+
   void write_to(Sink& sink, Range leaves, const Tensors& batch, int64_t steps) {
     if (batch.empty()) return;
     require(std::ssize(batch) == leaves.size(), "the batch has the wrong number of tensors");
@@ -127,9 +137,17 @@ class Launch {
 
   // Returns the tensors made by `write_to_new`.
   Tensors run() {
+    require(operands_given_ == kernel.operand_count, "this op cannot run an extended kernel");
     const char* error = kernel.cuda ? run_on_cuda() : kernel.launch(call, torch_threads());
     if (error) throw std::runtime_error(std::string("the kernel could not run: ") + error);
     return std::move(outputs_);
+  }
+
+  // The same, followed by the leaves that the kernel's extension keeps, if it has one.
+  Tensors run_extended(const Tensors& operands) {
+    use_operands(operands);
+    write_to_new(call.last, parts.kept);
+    return run();
   }
 
  private:
@@ -158,7 +176,7 @@ class Launch {
 #endif
   }
 
-  int device_;
+  int device_, operands_given_ = 0;
   Tensors outputs_;
 };
 
@@ -178,19 +196,20 @@ inline Tensors sample(int64_t kernel, Tensor store, Tensor tables, Tensor fault)
 }
 
 inline Tensors reset(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
-                     Tensor fault, std::optional<Tensor> mask) {
+                     Tensor fault, std::optional<Tensor> mask, Tensors operands) {
   Launch launch(kernel, store, tables);
   launch.call.restart = true;
   launch.use_pool(pool);
   launch.use_mask(mask);
   launch.use_fault(fault);
   launch.write_to_new(launch.call.last, launch.parts.view);
-  return launch.run();
+  return launch.run_extended(operands);
 }
 
 // Returns the "next" leaves, followed with `auto_reset` by the view after it.
 inline Tensors step(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
-                    Tensor fault, Tensors actions, std::optional<Tensor> mask, bool auto_reset) {
+                    Tensor fault, Tensors actions, std::optional<Tensor> mask, bool auto_reset,
+                    Tensors operands) {
   Launch launch(kernel, store, tables);
   launch.call.steps = 1;
   launch.call.resets = auto_reset;
@@ -200,7 +219,7 @@ inline Tensors step(int64_t kernel, Tensor store, Tensor tables, std::optional<T
   launch.use_actions(actions);
   launch.write_to_new(launch.call.next, launch.parts.next);
   if (auto_reset) launch.write_to_new(launch.call.last, launch.parts.view);
-  return launch.run();
+  return launch.run_extended(operands);
 }
 
 // Sets up steps [first, first + steps) of a batch. `inputs` are the actions or the actor's weights,
@@ -227,12 +246,12 @@ inline void prepare_steps(Launch& launch, const Tensor& fault, int64_t source,
 // Returns the view after the steps.
 inline Tensors rollout(int64_t kernel, Tensor store, Tensor tables, std::optional<Tensor> pool,
                        Tensor fault, int64_t source, Tensors inputs, Tensors root, Tensors next,
-                       int64_t first, int64_t steps, int64_t resets) {
+                       int64_t first, int64_t steps, int64_t resets, Tensors operands) {
   Launch launch(kernel, store, tables);
   launch.use_pool(pool);
   prepare_steps(launch, fault, source, inputs, root, next, first, steps, resets);
   launch.write_to_new(launch.call.last, launch.parts.view);
-  return launch.run();
+  return launch.run_extended(operands);
 }
 
 // The forms that `torch.compile` traces into, since it cannot take an op that both changes its

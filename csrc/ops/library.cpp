@@ -10,14 +10,14 @@ STABLE_TORCH_LIBRARY(torchrl_warp, m) {
   m.def("sample(int kernel, Tensor store, Tensor tables, Tensor fault) -> Tensor[]");
   m.def(
       "reset(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
-      "Tensor? mask) -> Tensor[]");
+      "Tensor? mask, Tensor[] operands) -> Tensor[]");
   m.def(
       "step(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
-      "Tensor[] actions, Tensor? mask, bool auto_reset) -> Tensor[]");
+      "Tensor[] actions, Tensor? mask, bool auto_reset, Tensor[] operands) -> Tensor[]");
   m.def(
       "rollout(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
       "int source, Tensor[] inputs, Tensor(b!)[] root, Tensor(c!)[] next, int first, int steps, "
-      "int resets) -> Tensor[]");
+      "int resets, Tensor[] operands) -> Tensor[]");
   m.def(
       "reset_into(int kernel, Tensor(a!) store, Tensor tables, Tensor? pool, Tensor fault, "
       "Tensor? mask, "

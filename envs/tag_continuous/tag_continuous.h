@@ -10,7 +10,7 @@ struct Rules : tw::Row {
   static constexpr int kMotionFeatures = 5, kFeatures = 7;
 
   float features[kFeatures * kAgents];
-  bool present[kAgents];  // who was in the game before the last step's tags
+  int present[kAgents];  // who was in the game before the last step's tags
   int catches[kTaggers];
   tw::NearestWithin<kRunners, kTaggers> nearest_tagger;
   tw::Neighbours<kAgents, kFullObservation ? 0 : kSlots> neighbours;

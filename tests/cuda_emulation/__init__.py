@@ -91,14 +91,13 @@ def assert_matches_cpu(
     layout, actor = layout or env.engine.layout, actor or codegen.ActorCode()
     rules, recipe = env.engine.rules, toolchain.cpu_recipe()
     cpu = build_kernel(layout, rules, "cpu", actor, recipe)
-    linked = rules.link and (lambda: rules.link("cpu", recipe))  # Python rules, built for the host
     source = cuda_source(env, layout, actor).replace("#include <cuda_runtime.h>", "")
     source = _flat("cuda_runtime.h") + (edit(source) if edit else source)
     for sanitizer in sanitizers:
         harness = _build(_flat("harness.cpp"), sanitizer, "-O1", "-rdynamic", "-pthread")
         # Unoptimised, the kernel builds fastest and keeps every access for the sanitizers to see.
         flags = "-shared", "-fPIC", f"-DTW_SHARED_BYTES={shared_bytes}"
-        cuda = _build(source, sanitizer, *flags, linked=linked)
+        cuda = _build(source, sanitizer, *flags)
         geometry = Geometry(*map(int, _run(harness, cuda).split()))
         count = rows or geometry.tile_rows * 3 // 2 + 1
         with tempfile.TemporaryDirectory() as folder:
@@ -112,10 +111,10 @@ def _flat(name):
     return codegen.inline_includes([codegen.Source.read(HERE / name)])
 
 
-def _build(source, sanitizer, *flags, linked=None):
+def _build(source, sanitizer, *flags):
     flags += ("-std=c++20", "-g1", "-ffp-contract=off", "-fno-strict-aliasing")
     flags += (f"-fsanitize={SANITIZERS[sanitizer]}", "-fno-sanitize-recover=all")
-    return cache.build(source, dataclasses.replace(toolchain.cpu_recipe(), flags=flags), linked)
+    return cache.build(source, dataclasses.replace(toolchain.cpu_recipe(), flags=flags))
 
 
 def _run(*command, folder=None):

@@ -68,6 +68,8 @@ const char* cudaGetErrorString(cudaError_t);
 #define blockDim emulation::position().block_size
 #define gridDim emulation::position().grid_size
 
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+
 // Like CUDA's, these order nothing else.
 inline int atomicAdd(int* to, int x) { return __atomic_fetch_add(to, x, __ATOMIC_RELAXED); }
 

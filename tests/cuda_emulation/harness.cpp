@@ -27,8 +27,8 @@ struct Scenario {
   bool samples = false;  // reports actions instead of the view
 };
 
-// Each goes on from the state that the last one left. Some rows have episodes of two steps. Nine
-// steps are one more than a lane tile collects before it writes.
+// Each goes on from the state that the last one left. Some rows have episodes of two steps. The
+// lengths of rollouts give runs of each alignment.
 // clang-format off
 constexpr Scenario kScenarios[] = {
     {.name = "reset", .restart = true},
@@ -38,8 +38,8 @@ constexpr Scenario kScenarios[] = {
     {.name = "observe"},
     {.name = "bad action", .steps = 1, .resets = 1, .rows = kOneBadAction},
     {.name = "masked reset from a pool", .restart = true, .rows = kMasked, .pool = true},
-    {.name = "random rollout", .steps = 9, .resets = 8, .source = ActionSource::kUniform, .records_root = true},
-    {.name = "given rollout with a pool", .first_step = 1, .steps = 3, .resets = 3, .pool = true, .records_root = true},
+    {.name = "random rollout", .steps = 12, .resets = 11, .source = ActionSource::kUniform, .records_root = true},
+    {.name = "given rollout with a pool", .first_step = 2, .steps = 3, .resets = 3, .pool = true, .records_root = true},
     {.name = "rollout with no batch", .steps = 2, .source = ActionSource::kUniform, .records_next = false},
     {.name = "step with auto-reset", .steps = 1, .resets = 1},
     {.name = "sampled actor", .steps = 9, .resets = 8, .source = ActionSource::kSampledActor, .records_root = true},

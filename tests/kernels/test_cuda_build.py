@@ -46,7 +46,7 @@ def test_larger_configuration_compiles(name, config):
 
 def test_inexact_maths_is_noticed():
     source = "namespace tw { struct Actor { TW_FN void choose(Tile& tile, const Call&) { %s; } }; }"
-    actor = codegen.ActorCode(source % "tile.word(0, 0) = __expf(tile.word(0, 1))")
+    actor = codegen.ActorCode(source % "tile.row(0)[0] = __expf(tile.row(0)[1])")
     with pytest.raises(AssertionError, match=r"ex2\.approx"):
         assert_compiles(Ballot(device="cpu", episode_stats=True), actor=actor)
 

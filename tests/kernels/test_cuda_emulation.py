@@ -2,7 +2,7 @@
 
 import pytest
 from cuda_emulation import assert_matches_cpu, with_actor
-from cuda_emulation.probes import Ballot, Tape
+from cuda_emulation.probes import Ballot, Mosaic, Tape
 
 import torchrl_warp as tw
 
@@ -18,6 +18,12 @@ def test_built_in(name):
 def test_teams_with_masks_and_shared_counters(voters, team_size):
     env = Ballot(device="cpu", seed=2, voters=voters, episode_stats=True)
     assert assert_matches_cpu(env).team_size == team_size
+
+
+@pytest.mark.parametrize(("cells", "team_size"), [(5, 1), (70, 4)])
+def test_fields_of_every_width(cells, team_size):
+    env = Mosaic(device="cpu", seed=2, cells=cells)
+    assert assert_matches_cpu(env, sanitizers=["address"]).team_size == team_size
 
 
 def test_large_row_of_one_agent():
@@ -53,17 +59,17 @@ def replacing(old, new):
 FAULTS = {
     "no team barrier": (
         "thread",
-        replacing("  team_barrier();\n  for (int i = team_rank()", "  for (int i = team_rank()"),
+        replacing("  team_barrier();\n  share(count, f);", "  share(count, f);"),
         "data race",
     ),
     "no block barrier": (
         "thread",
-        replacing("kBlockSize) f(i);\n  __syncthreads();", "kBlockSize) f(i);"),
+        replacing("if (!kRowsInRegisters) block_barrier();", ""),
         "ThreadSanitizer",
     ),
     "divergent barrier": (
         "address",
-        replacing("f(team);\n  __syncthreads();", "f(team), __syncthreads();"),
+        replacing("f(team);\n  if (!kRowsInRegisters) block", "f(team), block"),
         "deadlock",
     ),
     "wrong warp mask": (

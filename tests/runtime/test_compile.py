@@ -26,10 +26,10 @@ def op_arguments(engine):
     return {
         "observe": (*head, engine.fault.word),
         "sample": (*head, engine.fault.word),
-        "reset": (*stepping, mask),
+        "reset": (*stepping, mask, []),
         "reset_into": (*stepping, mask, zeros(layout.view)),
-        "step": (*stepping, engine.sample(), mask, True),
-        "rollout": (*uniform, *batch),
+        "step": (*stepping, engine.sample(), mask, True, []),
+        "rollout": (*uniform, *batch, []),
         "rollout_into": (*uniform, mask, *batch, zeros(layout.view)),
     }
 

@@ -15,6 +15,7 @@ NONSTOP = {"break_when_any_done": False}
 @pytest.fixture(params=[5, 70], ids=["lanes", "teams"])
 def env(request, device):
     env = Mosaic(37, device=device, seed=0, cells=request.param)
+    assert env.engine.layout.lanes == (request.param == 5)
     return env
 
 

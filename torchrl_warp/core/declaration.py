@@ -96,8 +96,8 @@ class Field:
 
     @property
     def row_dtype(self) -> torch.dtype:
-        """The dtype that rules see. A single flag takes a word anyway, and is faster as one."""
-        return torch.int32 if self.dtype is bool and not self.shape else _ROW_DTYPES[self.dtype]
+        """The dtype that rules see."""
+        return torch.int32 if self.dtype is bool else _ROW_DTYPES[self.dtype]
 
     def checked(self, name: str, value: Any, batch: tuple[int, ...] = ()) -> torch.Tensor:
         """Returns `value` in this field's dtype, if it has its shape and is within its bounds."""
@@ -241,7 +241,6 @@ class Declaration:
             raise ValueError("the state name 'episode' is taken by the engine's own state")
         if (self.action is None) != bool(self.groups):
             raise ValueError("declare either an action (one agent) or groups, and not both")
-        checks.integer("the number of groups", len(self.groups), 0, 16)
         for prefix, group in self.groups_by_prefix.items():
             who = f"group {prefix[0]!r}" if prefix else "the agent"
             checks.integer(f"the count of {who}", group.count, 1)

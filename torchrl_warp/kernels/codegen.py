@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +11,8 @@ import numpy as np
 import torch
 
 from torchrl_warp.core.declaration import Action, Discrete, Field
+from torchrl_warp.kernels.abi import CSRC
 from torchrl_warp.kernels.layout import Layout, Leaf
-from torchrl_warp.kernels.toolchain import Recipe
-
-CSRC = (Path(__file__).parents[1] / "csrc").resolve()
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*(?:include[ \t]*"([^"]+)"|pragma once).*$', re.MULTILINE)
 CPP_TYPES = {
@@ -36,20 +34,16 @@ _LEAF_TYPES = {
     (torch.int8, torch.int8): "kInt8",
     (torch.int64, torch.int64): "kInt64",
 }
+_NO_EXTENSION = "namespace tw { using Extension = NoExtension; }"
 _UNSIGNED = ("key", "episode", "episode_key")
 
 
 @dataclass(frozen=True)
 class Source:
-    """C++ text, and the file that compilers should name in its errors.
-
-    If it calls code from elsewhere, `link(backend, recipe)` makes that: files to link, by name.
-    The text must then hold a digest of them, because only the text decides what is cached.
-    """
+    """C++ text, and the file that compilers should name in its errors."""
 
     text: str
     path: Path
-    link: Callable[[str, Recipe], dict[str, bytes]] | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Source":
@@ -187,12 +181,17 @@ def _declaration(layout: Layout, weight_sizes: Sequence[int]) -> str:
         heads += own
         messages.append(_fault_message(leaf, group.action))
     choices, root = len(layout.choices), len(layout.root)
+    end, operands = (
+        root + len(layout.rewards),
+        layout.extension.operands if layout.extension else (),
+    )
     parts = [
         (0, len(groups)),
         (0, choices),
         (choices, root),
         (0, root),
-        (choices, len(layout.leaves)),
+        (choices, end),
+        (end, len(layout.leaves)),
     ]
     action = layout.slots["action",].field
     ranges = {
@@ -218,16 +217,18 @@ def _declaration(layout: Layout, weight_sizes: Sequence[int]) -> str:
                 "kHasActionMasks": any(mask >= 0 for *_, mask in groups),
                 "kTableWords": len(layout.table_words),
                 "kWeightCount": len(weight_sizes),
+                "kOperandCount": len(operands),
             }
         ),
         *(f"constexpr Range {name} = {literal((r.start, r.stop))};" for name, r in ranges.items()),
-        f"constexpr int kElementBytes[] = {literal(_element_bytes(layout))};",
+        f"[[maybe_unused]] constexpr int kElementBytes[] = {literal(_element_bytes(layout))};",
         f"constexpr Parts kParts = {literal(parts)};",
         f"constexpr Leaf kLeaves[] = {{{leaves}}};",
         f"constexpr Group kGroups[] = {literal(groups)};",
         f"constexpr Head kHeads[] = {literal(heads)};",
         f"constexpr const char* kFaultMessages[] = {literal(messages)};",
         f"constexpr int64_t kWeightSizes[] = {literal(weight_sizes or [0])};",
+        f"constexpr Operand kOperands[] = {literal(operands or [(0, False)])};",
         "}",
         "using tw::kAgents;",
         *_constants(layout.declaration.constants),
@@ -237,9 +238,10 @@ def _declaration(layout: Layout, weight_sizes: Sequence[int]) -> str:
 
 def kernel_source(layout: Layout, rules: Source, backend: str, actor: ActorCode) -> str:
     """The whole source of a kernel library. `backend` is "cpu" or "cuda"."""
-    team = "cpu/transpose.h" if backend == "cpu" else "cuda/block.h"
-    head = f'{_declaration(layout, actor.weight_sizes)}\n#include "{team}"'
+    head = f'{_declaration(layout, actor.weight_sizes)}\n#include "{backend}/block.h"'
+    extension = layout.extension.code if layout.extension else _NO_EXTENSION
     tail = (
+        f'#include "engine/extension.h"\n{extension}\n'
         f'#include "{backend}/driver.h"\n#include "{backend}/pack.h"\n{actor.text}\n'
         'extern "C" __attribute__((visibility("default"))) const tw::Kernel* tw_kernel() {\n'
         "  return &tw::kKernel<tw::Actor>;\n}"

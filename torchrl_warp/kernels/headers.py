@@ -22,6 +22,6 @@ def explaining(rules: Source) -> Iterator[None]:
     except BuildError as error:
         code = _NOT_CODE.sub("", inline_includes([rules]))
         lacking = [f"`{name}`" for name, pattern in _NEEDED.items() if not re.search(pattern, code)]
-        if rules.link or not lacking:
+        if not lacking:
             raise
         raise BuildError(f"{rules.path} must define {', '.join(lacking)}\n{error}") from None

@@ -15,22 +15,26 @@ from torchrl_warp.core.declaration import (
     Key,
     observation_fields,
 )
+from torchrl_warp.kernels import abi
 
 MAX_ROW_WORDS = 2**29 - 1  # byte offsets within a row fit a 32-bit integer
 MAX_LANE_VALUES = 96  # beyond this, a row no longer fits in registers
-MAX_LEAVES = 96
 
 FLAGS = ("done", "terminated", "truncated")
 _INT, _FLAG = Field((), int), Field((), bool)
 _TAKEN_KEYS = {"next", "collector", "action", "reward", "step_count", "episode_reward", *FLAGS}
 
 
-class _WordField(Field):
-    """Takes a word for each element, also of an array of flags."""
+class _ByteFlags(Field):
+    """Flags that rules only write. Those that they compute with vectorise better as words."""
 
     @property
     def row_dtype(self) -> torch.dtype:
-        return torch.float32 if self.dtype is float else torch.int32
+        return torch.bool
+
+
+def _observed(field: Field) -> Field:
+    return _ByteFlags(field.shape, bool) if field.dtype is bool and field.shape else field
 
 
 def word_count(field: Field) -> int:
@@ -75,6 +79,27 @@ class Leaf:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+@dataclass(frozen=True)
+class Extension:
+    """Code that runs in a kernel's loop beside the rules, and changes what a step outputs.
+
+    Attributes:
+        fields: the row's struct `derived`, whose slots are ("derived", name). It lasts through a
+            call, and is neither stored nor zeroed.
+        view, rewards: the leaves that take the place of the layout's own.
+        kept: further leaves, which a call returns once, after its other outputs.
+        operands: for each tensor that the code reads, its bytes and whether that is per row.
+        code: C++ that defines `tw::Extension`, like `NoExtension` in csrc/engine/extension.h.
+    """
+
+    fields: tuple[tuple[str, Field], ...]
+    view: tuple[Leaf, ...]
+    rewards: tuple[Leaf, ...]
+    kept: tuple[Leaf, ...]
+    operands: tuple[tuple[int, bool], ...]
+    code: str
+
+
 def to_words(values: torch.Tensor, field: Field) -> torch.Tensor:
     """`n` values of the field as `[n, word_count(field)]` words."""
     flat = values.to(field.row_dtype).reshape(-1, field.size)
@@ -109,10 +134,10 @@ class Layout:
         params: Iterable[str],
         episode_stats: bool,
         policy_outputs: Mapping[Key, Mapping[str, Field]] | None = None,
-        linked: bool = False,
+        extension: Extension | None = None,
     ) -> None:
-        self.linked = linked
-        self.declaration = declaration
+        checks.integer("the number of groups", len(declaration.groups), 0, abi.MAX_GROUPS)
+        self.declaration, self.extension = declaration, extension
         self.params = tuple(params)
         self.episode_stats = episode_stats
         self.groups_by_prefix = declaration.groups_by_prefix
@@ -139,23 +164,27 @@ class Layout:
         self.observation_words = range(first_observation, self.words)
         # Decided before an actor's outputs are added, so that its kernel shares the store.
         values = sum(slot.field.size for slot in self.slots.values() if self._is_seen(slot))
-        self.lanes = values <= MAX_LANE_VALUES and not declaration.groups
+        self.lanes = values <= MAX_LANE_VALUES
         self.choices = self.actions + self._add_by_group(policy_outputs or {}, _policy_slot)
+        self._add_struct("derived", dict(extension.fields) if extension else {})
         self.scratch_words = self._add_struct("scratch", declaration.scratch)
 
         self.flags = [self._root_leaf(name, name, bool) for name in FLAGS]
         self.stats = self._stat_leaves() if episode_stats else []
         self.view = self.observations + self.stats + self.flags
         self.rewards = self._reward_leaves("reward")
+        self.kept: list[Leaf] = []
+        if extension:
+            checks.integer("the number of operands", len(extension.operands), 0, abi.MAX_OPERANDS)
+            self.view, self.rewards = list(extension.view), list(extension.rewards)
+            self.flags = [leaf for name in FLAGS for leaf in self.view if leaf.key == (name,)]
+            self.kept = list(extension.kept)
         self.root = self.choices + self.view
         self.next = self.view + self.rewards
-        self.leaves = self.root + self.rewards
-        _check_leaves(self.leaves)
+        self.leaves = self.root + self.rewards + self.kept
+        checks.integer("the number of tensors in a step", len(self.leaves), 1, abi.MAX_LEAVES)
+        _check_leaves(self.root + self.rewards)
         self.tables, self.table_words = _pack_tables(declaration.tables)
-
-    def keep_for_linked_rules(self) -> None:
-        """Lays the row out again as rules that are linked in as machine code expect it."""
-        Layout.__init__(self, self.declaration, self.params, self.episode_stats, linked=True)
 
     def _is_seen(self, slot: Slot) -> bool:
         return slot.word < self.stored_words or slot.word in self.observation_words
@@ -164,8 +193,6 @@ class Layout:
         members = {key[0] for key in self.slots if len(key) == 1 or len(name) == 1}
         if name in self.slots or name[0] in ("tables", "constants", "random", *members):
             raise ValueError(f"the name {name[-1]!r} is already in use in the row")
-        if self.linked:
-            field = _WordField(field.shape, field.dtype, field.low, field.high)
         self._align([field])
         slot = self.slots[name] = Slot(self.words, field)
         self.words = slot.words.stop
@@ -246,7 +273,7 @@ class Layout:
     def _add_by_group(self, fields: Mapping[Key, Mapping], slot_of: Callable) -> list[Leaf]:
         leaves = []
         for key, shared, by_group in self._by_key(fields):
-            self._add(slot_of(key), shared)
+            self._add(slot_of(key), _observed(shared))
             leaves += [self._group_leaf(p, key, f, slot_of(key)) for p, f in by_group.items()]
         return leaves
 
@@ -255,7 +282,8 @@ class Layout:
         whole = self.declaration.info
         if both := whole.keys() & {key[0] for key, *_ in own}:
             raise ValueError(f"the info {min(both)!r} is both a group's and the whole game's")
-        words = self._add_struct("info", {**{key[0]: field for key, field, _ in own}, **whole})
+        fields = {**{key[0]: field for key, field, _ in own}, **whole}
+        words = self._add_struct("info", {name: _observed(f) for name, f in fields.items()})
         leaves = [
             self._group_leaf(prefix, ("info", *key), field, ("info", *key))
             for key, _, by_group in own
@@ -275,7 +303,7 @@ class Layout:
                 raise ValueError(f"an observation cannot be named {first!r}: the name is in use")
         leaves = self._add_by_group(own, _observation_slot)
         for key, field in shared.items():
-            self._add(_observation_slot(key), field)
+            self._add(_observation_slot(key), _observed(field))
             leaves.append(_whole_leaf(key, field, _observation_slot(key)))
         return leaves
 
@@ -318,7 +346,6 @@ def _whole_leaf(key: Key, field: Field, slot: Key) -> Leaf:
 
 
 def _check_leaves(leaves: list[Leaf]) -> None:
-    checks.integer("the number of tensors in a step", len(leaves), 1, MAX_LEAVES)
     for leaf in leaves:
         if sum(other.key == leaf.key for other in leaves) > 1:
             raise ValueError(f"two tensors of a step have the key {leaf.key}")
@@ -334,7 +361,7 @@ def _pack_tables(tables: Mapping[str, object]) -> tuple[dict[str, Slot], torch.T
     for name, value in tables.items():
         values = checks.tensor(f"table {name}", value).cpu()
         dtype = float if values.is_floating_point() else bool if values.dtype is torch.bool else int
-        field = _WordField(values.shape, dtype)
+        field = Field(values.shape, dtype)
         slots[name] = Slot(size, field)
         words.append(to_words(field.checked(f"table {name}", values), field).flatten())
         size += field.size

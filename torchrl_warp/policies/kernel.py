@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from torchrl_warp.core.declaration import Field
+from torchrl_warp.kernels.abi import MAX_WEIGHTS
 from torchrl_warp.kernels.codegen import ActorCode, literal
 from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.policies.heads import output_fields
@@ -18,7 +19,6 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
 # Past these, activations leave the cache and torch's large matrix products are as fast.
 MAX_HIDDEN = 256
 MAX_INPUTS_OR_OUTPUTS = 1024
-MAX_WEIGHT_TENSORS = 128
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def unfit_reason(architecture: Architecture, engine: Engine) -> str | None:
     if (
         max(architecture.hidden, default=0) > MAX_HIDDEN
         or max(map(max, widths)) > MAX_INPUTS_OR_OUTPUTS
-        or 2 * len(widths) * (len(architecture.hidden) + 1) > MAX_WEIGHT_TENSORS
+        or 2 * len(widths) * (len(architecture.hidden) + 1) > MAX_WEIGHTS
     ):
         return "the network is too large to gain from running in the kernel"
     return None
@@ -59,7 +59,7 @@ def generate(architecture: Architecture, base: Layout) -> tuple[Layout, ActorCod
         each.prefix: {"action_log_prob": Field(), **output_fields(each.action)}
         for each in architecture.interfaces
     }
-    layout = Layout(base.declaration, base.params, base.episode_stats, outputs, base.linked)
+    layout = Layout(base.declaration, base.params, base.episode_stats, outputs, base.extension)
     networks = []
     input_leaves: list[int] = []
     for interface in architecture.interfaces:

@@ -1,7 +1,5 @@
 """One environment's kernel, bound to its rows: tensors in, flat lists of tensors out."""
 
-import dataclasses
-import enum
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,21 +7,13 @@ from typing import Any
 import torch
 
 from torchrl_warp.kernels import cache, codegen, toolchain
+from torchrl_warp.kernels.abi import ActionSource
 from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.runtime import ops
 from torchrl_warp.runtime.faults import Fault
 from torchrl_warp.runtime.store import Store
 
 Tensors = Sequence[torch.Tensor]
-
-
-class ActionSource(enum.IntEnum):
-    """Where a rollout's actions come from. Mirrors `ActionSource` in csrc/engine/call.h."""
-
-    GIVEN = 0
-    UNIFORM = 1
-    SAMPLED_ACTOR = 2
-    GREEDY_ACTOR = 3
 
 
 def resolve_device(device: Any) -> torch.device:
@@ -50,12 +40,7 @@ def build_kernel(
     recipe: toolchain.Recipe,
 ) -> Path:
     """The kernel's library, from the cache if it is there. No device is needed."""
-    source, link = codegen.kernel_source(layout, rules, backend, actor), rules.link
-    if link is None:
-        return cache.build(source, recipe)
-    if backend == "cuda":
-        recipe = dataclasses.replace(recipe, flags=(*recipe.flags, "-rdc=true"))
-    return cache.build(source, recipe, lambda: link(backend, recipe))
+    return cache.build(codegen.kernel_source(layout, rules, backend, actor), recipe)
 
 
 class Engine:
@@ -116,21 +101,33 @@ class Engine:
             self.fault.raise_if_set(words)
         return outputs
 
+    def _move(self, op: Any, kernel: int | None, *arguments: Any) -> Tensors:
+        self.driver = None
+        kernel = self.kernel if kernel is None else kernel
+        return self._run(op, kernel, self.pool, self.fault.word, *arguments)
+
     def observe(self) -> Tensors:
         return self._run(self._ops.observe.default, self.kernel, self.fault.word)
 
     def sample(self) -> Tensors:
         return self._run(self._ops.sample.default, self.kernel, self.fault.word)
 
-    def reset(self, mask: torch.Tensor | None = None) -> Tensors:
-        self.driver = None
-        return self._run(self._ops.reset.default, self.kernel, self.pool, self.fault.word, mask)
+    def reset(
+        self, mask: torch.Tensor | None = None, kernel: int | None = None, operands: Tensors = ()
+    ) -> Tensors:
+        """The view. As in `step` and `rollout`, an extended kernel's kept leaves come last."""
+        return self._move(self._ops.reset.default, kernel, mask, operands)
 
-    def step(self, actions: Tensors, mask: torch.Tensor | None, auto_reset: bool) -> Tensors:
+    def step(
+        self,
+        actions: Tensors,
+        mask: torch.Tensor | None,
+        auto_reset: bool,
+        kernel: int | None = None,
+        operands: Tensors = (),
+    ) -> Tensors:
         """The "next" leaves, followed with `auto_reset` by the view after it."""
-        self.driver = None
-        fault = self.fault.word
-        return self._run(self._step, self.kernel, self.pool, fault, actions, mask, auto_reset)
+        return self._move(self._step, kernel, actions, mask, auto_reset, operands)
 
     def rollout(
         self,
@@ -142,25 +139,14 @@ class Engine:
         root: Tensors = (),
         next: Tensors = (),
         kernel: int | None = None,
+        operands: Tensors = (),
     ) -> Tensors:
         """Fills `steps` of a batch and returns the view after them.
 
         Finished rows restart after each step whose index in the batch is below `resets`.
         """
-        self.driver = None
-        return self._run(
-            self._rollout,
-            self.kernel if kernel is None else kernel,
-            self.pool,
-            self.fault.word,
-            source,
-            inputs,
-            root,
-            next,
-            steps.start,
-            len(steps),
-            resets - steps.start,
-        )
+        span = steps.start, len(steps), resets - steps.start
+        return self._move(self._rollout, kernel, source, inputs, root, next, *span, operands)
 
     def finished(self) -> torch.Tensor:
         return self.store.read(("terminated",)) | self.store.read(("truncated",))

@@ -1,7 +1,8 @@
 """What `torch.compile` needs to know of the ops.
 
 `reset`, `step` and `rollout` allocate their results in C++, which is fastest when called eagerly.
-Under tracing they become allocations followed by `reset_into` or `rollout_into`.
+Under tracing they become allocations followed by `reset_into` or `rollout_into`, which take no
+operands: extended kernels are not traced.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,9 +10,8 @@ from typing import Any
 
 import torch
 
+from torchrl_warp.kernels.abi import ActionSource
 from torchrl_warp.kernels.layout import Layout, Leaf
-
-_GIVEN = 0  # `ActionSource.GIVEN`
 
 
 def register(layouts: Mapping[int, Layout]) -> None:
@@ -29,20 +29,20 @@ def register(layouts: Mapping[int, Layout]) -> None:
         return empty(kernel, store, layouts[kernel].actions)
 
     def reset(*arguments: Any) -> list[torch.Tensor]:
-        ops.reset_into(*arguments, view := observe(*arguments))
+        ops.reset_into(*arguments[:-1], view := observe(*arguments))
         return view
 
     def rollout(*arguments: Any) -> list[torch.Tensor]:
         view = observe(*arguments)
-        ops.rollout_into(*arguments[:7], None, *arguments[7:], view)  # no mask
+        ops.rollout_into(*arguments[:7], None, *arguments[7:-1], view)  # no mask
         return view
 
     def step(kernel: int, store: torch.Tensor, *arguments: Any) -> list[torch.Tensor]:
-        *shared, actions, mask, auto_reset = arguments
+        *shared, actions, mask, auto_reset, _ = arguments
         after = empty(kernel, store, layouts[kernel].next)
         view = observe(kernel, store) if auto_reset else []
-        one_step = (0, 1, int(auto_reset))
-        ops.rollout_into(kernel, store, *shared, _GIVEN, actions, mask, [], after, *one_step, view)
+        given, one_step = int(ActionSource.GIVEN), (0, 1, int(auto_reset))
+        ops.rollout_into(kernel, store, *shared, given, actions, mask, [], after, *one_step, view)
         return after + view
 
     for function in (reset, step, rollout):

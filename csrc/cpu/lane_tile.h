@@ -1,0 +1,173 @@
+// A tile that keeps word w of all its rows side by side, so that each row is a lane of the CPU's
+// vectors. It suits small rows. Its history is transposed on the way to the batch.
+#pragma once
+
+#include "cpu/lane_copy.h"
+#include "cpu/outbox.h"
+#include "cpu/transpose.h"
+#include "engine/history.h"
+
+namespace tw {
+
+template <class R>
+class LaneTile {
+  static constexpr int kWords = kScratchWords.begin, kStored = kStateWords.end;
+
+ public:
+  static constexpr int kRowPitch = 1;  // in words
+
+  struct Memory {
+    alignas(64) Lanes words[kWords];
+    Lanes history[kSchedule.words + kSquare];  // the last square may reach past the end
+    // A loop that writes bytes gets four vectors of words at a time, whose latencies then overlap.
+    uint8_t widener[kTileRows];
+    Outbox<kTileRows * kSchedule.run_bytes(), kTileRows * Schedule::kCount> outbox;
+
+    ~Memory() { outbox.send_all(), finish_streams(); }
+  };
+
+  // All the lanes, or a single one.
+  template <int kCount>
+  struct Span {
+    LaneTile& tile;
+    int first;
+
+    // `kWide` suits an f that is one long chain of operations on few values.
+    template <bool kWide = false>
+    TW_FN void edit(auto f) const {
+      Memory& memory = tile.memory_;
+      const int64_t first_row = tile.first_, last = tile.size_ - 1;
+      each_lane([&](int r) TW_INLINE {
+        if constexpr (kWide && kCount > 1) memory.widener[r] = r;
+        f(Words<kTileRows>{&memory.words[0][r]}, first_row + min<int64_t>(r, last));
+      });
+    }
+
+    TW_PASS void with_fields(auto f) const { with_copies<kWords, kWords>(f); }
+
+    // Rules do not read observations, and only one of them writes any.
+    template <Rule kRule>
+    TW_PASS void with_rules(auto f) const {
+      constexpr int kGiven = kObservationWords.begin;
+      constexpr int kSet = kRule == Rule::kObserve ? kObservationWords.end : kGiven;
+      with_copies<kGiven, kSet>([&](R& rules, int64_t) TW_INLINE { f(rules); });
+    }
+
+    // f gets a copy of each row's first kGiven words, and sets all of those from there to kSet. The
+    // compiler copies only what f reads and changes.
+    template <int kGiven, int kSet>
+    TW_FN void with_copies(auto f) const {
+      const Tables* tables = tile.tables_;
+      edit([&](auto lane, int64_t index) TW_INLINE {
+        R rules;
+        rules.tables = tables;
+        uint32_t before[kGiven];
+        copy_in<kGiven>(lane, before, rules);
+        f(rules, index);
+        copy_changes<kGiven>(rules, before, lane);
+        copy_out<kGiven, kSet>(rules, lane);
+      });
+    }
+
+    TW_FN void each_lane(auto f) const {
+      if constexpr (kCount == 1)
+        return f(first);
+      else
+        all_lanes(f);
+    }
+  };
+
+  // Spare lanes repeat the last row, so that the rules only ever see valid states.
+  TW_PASS LaneTile(Memory& memory, const Call& call, int64_t first)
+      : memory_(memory),
+        tables_(static_cast<const Tables*>(call.tables)),
+        first_(first),
+        size_(min<int64_t>(call.rows - first, kTileRows)),
+        writer_(call) {
+    const int size = size_;
+    for (int w = 0; w < kStored; ++w) {
+      const uint32_t* stored = call.store + w * call.rows + first;
+      if (size == kTileRows) {
+        all_lanes([&](int r) TW_INLINE { memory.words[w][r] = stored[r]; });
+      } else {
+        all_lanes([&](int r) TW_INLINE { memory.words[w][r] = stored[min(r, size - 1)]; });
+      }
+    }
+  }
+
+  TW_FN int64_t first() const { return first_; }
+  TW_FN int size() const { return size_; }
+  TW_FN Words<kTileRows> row(int r) { return {&memory_.words[0][r]}; }
+
+  TW_PASS void rows(auto f) { f(Span<kTileRows>{*this, 0}); }
+
+  // `kOftenFew` compiles f a second time, for single lanes.
+  template <bool kOftenFew = false>
+  TW_FN void rows_where(int flag_word, auto f) {
+    const uint32_t flagged = flagged_lanes(memory_.words[flag_word]);
+    if constexpr (kOftenFew) {
+      if (__builtin_popcount(flagged) <= kTileRows / 2) {
+        for (uint32_t rest = flagged; rest; rest &= rest - 1)
+          f(Span<1>{*this, __builtin_ctz(rest)});
+        return;
+      }
+    }
+    if (flagged == UINT32_MAX) return rows(f);
+    if (flagged) with_stand_ins(flag_word, __builtin_ctz(flagged), [&] { rows(f); });
+  }
+
+  TW_PASS void store(const Call& call) {
+    for (int w = at::episode; w < kStored; ++w) {  // the words before it never change
+      uint32_t *stored = call.store + w * call.rows + first_, *lanes = memory_.words[w];
+      loop(0, size_, [&](int r) TW_INLINE { stored[r] = lanes[r]; });
+    }
+  }
+
+  static constexpr bool waits() { return true; }
+
+  TW_FN void with_history(auto f) {
+    Memory& memory = memory_;
+    all_lanes([&](int r) TW_INLINE {
+      f(Words<kTileRows>{&memory.words[0][r]}, Words<kTileRows>{&memory.history[0][r]});
+    });
+    memory.outbox.send(kTileRows * kStepBytes / 2);
+  }
+
+  template <Queue kQueue, class T>
+  TW_FN void write_queue(Runs<T> runs) {
+    constexpr int kBits = packed_bits(kQueue.leaf), kSize = kLeaves[kQueue.leaf].size();
+    Lanes* queue = memory_.history + kQueue.first_word;
+    if constexpr (kSize <= 4) {
+      if (runs.pitch == kSize) return write_single_step<kBits, kSize>(runs, queue);
+    }
+    write_transposed<kBits>(runs, queue, writer_.waits() ? &memory_.outbox : nullptr);
+  }
+
+ private:
+  // While f runs, lanes without the flag hold a copy of the lane `model`, which has it. So the
+  // rules only see rows that they may.
+  TW_PASS void with_stand_ins(int flag_word, int model, auto f) {
+    Lanes* const words = memory_.words;
+    Lanes saved[kWords];
+    memcpy(saved, words, sizeof saved);
+    const auto replace_unflagged = [&](auto value) TW_INLINE {
+      for (int w = 0; w < kWords; ++w) {
+        all_lanes([&](int r) TW_INLINE {
+          const uint32_t own = words[w][r], other = value(w, r);
+          words[w][r] = saved[flag_word][r] ? own : other;
+        });
+      }
+    };
+    replace_unflagged([&](int w, int) TW_INLINE { return saved[w][model]; });
+    f();
+    replace_unflagged([&](int w, int r) TW_INLINE { return saved[w][r]; });
+  }
+
+  Memory& memory_;
+  const Tables* const tables_;
+  const int64_t first_;
+  const int size_;
+  Writer writer_;
+};
+
+}  // namespace tw

@@ -1,0 +1,73 @@
+// How the GPU writes runs: neighbouring threads take neighbouring pieces, each as wide as the runs'
+// alignment allows.
+#pragma once
+
+#include "cuda/block.h"
+#include "engine/runs.h"
+
+namespace tw {
+
+template <int kWords>
+struct __attribute__((aligned(4 * kWords), may_alias)) Piece {
+  uint32_t words[kWords];
+};
+
+// Word `index` of what an array with kBits to the element becomes as an array of T.
+template <class T, int kBits>
+TW_FN uint32_t unpack_word(Words<1> packed, uint32_t index) {
+  if constexpr (kBits == 8 * sizeof(T)) {
+    return packed[index];
+  } else if constexpr (sizeof(T) == 8) {
+    return unpack<T, kBits>(packed, index / 2) >> index % 2 * 32;
+  } else {
+    static_assert(kBits == 1 && sizeof(T) == 1);
+    return unpack<uint32_t, 4>(packed, index) * 0x00204081 & 0x01010101;  // a byte for each bit
+  }
+}
+
+class Writer {
+ public:
+  TW_FN explicit Writer(const Call&) {}
+
+  static constexpr bool waits() { return true; }
+
+  // Row r's run is at `packed + r * pitch`, with kBits to the element. There is no barrier.
+  template <int kBits, class T>
+  TW_FN void write(Runs<T> runs, Word* packed, int pitch) const {
+    const uint32_t unaligned =
+        reinterpret_cast<uintptr_t>(runs.first) | (runs.pitch | runs.count) * sizeof(T);
+    const auto in_words = [&]<int kWords>() {
+      in_pieces<Piece<kWords>>(runs, [&](int r, uint32_t index) {
+        Piece<kWords> piece;
+        unroll<0, kWords>([&](int w) {
+          piece.words[w] = unpack_word<T, kBits>({packed + r * pitch}, index * kWords + w);
+        });
+        return piece;
+      });
+    };
+    if (unaligned % 16 == 0) return in_words.template operator()<4>();
+    if constexpr (sizeof(T) == 1) {
+      if (unaligned % 4 == 0) return in_words.template operator()<1>();
+    }
+    in_pieces<T>(runs, [&](int r, int index) {
+      return unpack<T, kBits>(Words<1>{packed + r * pitch}, index);
+    });
+  }
+
+ private:
+  // Each run gets the fewest threads, in a power of two, that cover it.
+  template <class P, class T>
+  static TW_FN void in_pieces(Runs<T> runs, auto piece) {
+    const int count = runs.count / (sizeof(P) / sizeof(T));
+    const int shift = 32 - __clz(min(count, int{kBlockSize}) - 1), threads = 1 << shift;
+    const int first = threadIdx.x & (threads - 1);
+#pragma unroll 4
+    for (int r = threadIdx.x >> shift; r < runs.rows; r += kBlockSize >> shift) {
+      P* out = reinterpret_cast<P*>(runs.first + r * runs.pitch);
+#pragma unroll 1
+      for (int index = first; index < count; index += threads) out[index] = piece(r, index);
+    }
+  }
+};
+
+}  // namespace tw

@@ -1,0 +1,188 @@
+// How a tile's steps reach the `[rows, steps]` batch. Memory is fast only when it is written in
+// long runs, so each leaf waits in the row's history for its own number of steps, and narrow leaves
+// are packed so that they can wait longest. The driver then writes each row's run at once.
+#pragma once
+
+#include "engine/runs.h"
+
+namespace tw {
+
+enum class Side { kRoot, kNext };
+
+// The bits that an element of a leaf takes while it waits.
+constexpr int packed_bits(int l) {
+  const Type type = kLeaves[l].type;
+  int bits = type == Type::kFlag || type == Type::kBool ? 1 : 8 * row_bytes(type);
+  if (l < kGroupCount && type == Type::kInt) {  // a discrete action
+    bits = 1;
+    for (int h = kGroups[l].heads.begin; h < kGroups[l].heads.end; ++h) {
+      while (int64_t{1} << bits < kHeads[h].choices) bits *= 2;
+    }
+  }
+  return bits < kLeastPackedBits ? kLeastPackedBits : bits;
+}
+
+// A leaf that is in the row as an array of whole words can be copied without looking at it.
+constexpr bool is_whole_words(Leaf leaf) {
+  return leaf.is_dense() && leaf.first * row_bytes(leaf.type) % 4 == 0 && leaf.type != Type::kFlag;
+}
+
+// A leaf of one side of the batch, and its place in a row's history.
+struct Queue {
+  int leaf, steps, first_word;
+
+  constexpr int64_t step_bits() const { return int64_t{kLeaves[leaf].size()} * packed_bits(leaf); }
+  constexpr int64_t run_bytes() const {
+    return int64_t{steps} * kLeaves[leaf].size() * batch_bytes(kLeaves[leaf].type);
+  }
+  constexpr bool straddles_words() const { return step_bits() % 32 && 32 % step_bits(); }
+
+  // A leaf that need not wait is written from the row, unless rows are lanes.
+  constexpr bool is_kept() const { return kLanes || steps > 1; }
+  constexpr int64_t words() const {
+    return is_kept() ? (steps * step_bits() + 31) / 32 + straddles_words() : 0;
+  }
+};
+
+struct Schedule {
+  static constexpr int kCount = kParts.root.size() + kParts.next.size() + kParts.kept.size();
+
+  Queue queues[kCount] = {};
+  int words = 0;
+
+  // Doubles the shortest run, again and again, while the history has room.
+  constexpr Schedule() {
+    for (int q = 0; q < kCount; ++q) {
+      const int after_root = q - kParts.root.size();
+      queues[q] = {after_root < 0 ? q : kParts.next.begin + after_root, 1, 0};
+      words += queues[q].words();
+    }
+    for (int length = 2; length <= 2 * kRunBytes; length *= 2) {
+      for (Queue& queue : queues) {
+        const Queue longer = {queue.leaf, 2 * queue.steps, 0};
+        const int64_t total = words + longer.words() - queue.words();
+        if (queue.leaf < kParts.kept.begin && longer.run_bytes() < length &&
+            longer.steps <= kLongestWait && 4 * total <= kHistoryBytes) {
+          queue = longer, words = total;
+        }
+      }
+    }
+    for (int q = 1; q < kCount; ++q) {
+      queues[q].first_word = queues[q - 1].first_word + queues[q - 1].words();
+    }
+  }
+
+  constexpr int64_t run_bytes() const {
+    int64_t total = 0;
+    for (const Queue& queue : queues) total += queue.run_bytes();
+    return total;
+  }
+
+  constexpr Queue of(Side side, int leaf) const {
+    return queues[side == Side::kRoot ? leaf : kParts.root.size() + leaf - kParts.next.begin];
+  }
+};
+
+constexpr Schedule kSchedule;
+
+// Word `index` of one step of a leaf, packed.
+template <int kLeaf>
+TW_FN uint32_t packed_word(auto row, int index) {
+  constexpr Leaf leaf = kLeaves[kLeaf];
+  constexpr int kBits = packed_bits(kLeaf), kPerWord = 32 / kBits, kBytes = sizeof(Stored<kLeaf>);
+  if constexpr (kBits == 64) {
+    return row[2 * leaf_index<kLeaf>(index / 2) + index % 2];
+  } else if constexpr (kBits == 32) {
+    return row[leaf_index<kLeaf>(index)];
+  } else {
+    if constexpr (is_whole_words(leaf) && kBits == 8 * kBytes) {
+      if (index < leaf.size() / kPerWord) return row[leaf.first / kPerWord + index];
+    }
+    uint32_t word = 0;
+    unroll<0, min(kPerWord, leaf.size())>([&](int i) TW_INLINE {
+      const int element = index * kPerWord + i;
+      if (element >= leaf.size()) return;
+      const std::make_unsigned_t<Stored<kLeaf>> value =
+          leaf_value<kLeaf>(row, leaf_index<kLeaf>(element));
+      word |= uint32_t{value} << i * kBits;
+    });
+    return word;
+  }
+}
+
+// Appends the row's present values of a leaf to its queue, which holds `held` steps.
+template <Queue kQueue>
+TW_FN void keep(auto row, auto history, int held) {
+  constexpr int kLeaf = kQueue.leaf, kBits = kQueue.step_bits(), kWords = (kBits + 31) / 32;
+  constexpr int kTouched = kWords + kQueue.straddles_words();
+  const int first = kQueue.first_word + held * kBits / 32, shift = held * kBits % 32;
+  share(kTouched, [&](int w) TW_INLINE {
+    uint32_t word = w < kWords ? packed_word<kLeaf>(row, w) : 0;
+    if constexpr (kBits % 32 != 0) {
+      word = word << shift | (w == 0 ? history[first] & ((1u << shift) - 1)
+                                     : packed_word<kLeaf>(row, w - 1) >> 1 >> (31 - shift));
+    }
+    history[first + w] = word;
+  });
+}
+
+// Where `steps` steps of a leaf go, from `time` on, for all rows of the tile.
+template <int kLeaf>
+TW_FN auto runs_of(const auto& tile, const Sink& sink, int64_t time, int steps) {
+  constexpr int kSize = kLeaves[kLeaf].size();
+  auto* data = static_cast<Element<kLeaf>*>(sink.leaves[kLeaf]);
+  return Runs<Element<kLeaf>>{data + (tile.first() * sink.horizon + time) * kSize,
+                              sink.horizon * kSize, tile.size(), steps * kSize};
+}
+
+// A step of a call that started at `first_step` in the batch. By default, a batch's only step.
+struct Moment {
+  int64_t first_step = 0;
+  int step = 0;
+  bool is_last = true;
+};
+
+template <Side kSide, Range kRange>
+TW_PASS void record(auto& tile, const Sink& sink, Moment moment) {
+  if (!sink.leaves[kRange.begin]) return;
+  const int step = moment.step;
+  const int64_t time = moment.first_step;
+  const auto each_queue = [](auto f) TW_INLINE {
+    unroll<kRange.begin, kRange.end>([&](auto l) TW_INLINE {
+      constexpr Queue kQueue = kSchedule.of(kSide, l);
+      f.template operator()<kQueue>();
+    });
+  };
+  const auto write_from_rows = [&]<Queue kQueue>() TW_INLINE {
+    if constexpr (!kLanes) {
+      tile.template write_leaf<kQueue.leaf>(runs_of<kQueue.leaf>(tile, sink, time + step, 1));
+    }
+  };
+  if (!tile.waits()) return each_queue(write_from_rows);
+
+  tile.with_history([&](auto row, auto history) TW_INLINE {
+    each_queue([&]<Queue kQueue>() TW_INLINE {
+      if constexpr (kQueue.is_kept()) keep<kQueue>(row, history, step & (kQueue.steps - 1));
+    });
+  });
+  const auto is_due = [&]<Queue kQueue>() TW_INLINE {
+    return (step + 1 & (kQueue.steps - 1)) == 0 || moment.is_last;
+  };
+  bool any_due = false;
+  each_queue([&]<Queue kQueue>() TW_INLINE { any_due |= is_due.template operator()<kQueue>(); });
+  if (!any_due) return;
+
+  block_barrier();
+  each_queue([&]<Queue kQueue>() TW_INLINE {
+    if constexpr (!kQueue.is_kept()) {
+      write_from_rows.template operator()<kQueue>();
+    } else if (is_due.template operator()<kQueue>()) {
+      const int held = (step & (kQueue.steps - 1)) + 1;
+      tile.template write_queue<kQueue>(
+          runs_of<kQueue.leaf>(tile, sink, time + step + 1 - held, held));
+    }
+  });
+  block_barrier();
+}
+
+}  // namespace tw
