@@ -213,13 +213,6 @@ def test_key_ignores_where_things_are_installed(monkeypatch, tmp_path):
     assert cache.build(f'#line 1 "/there/rules.h"\n{SOURCE}', toolchain.ops_recipe()) == library
 
 
-def test_extra_inputs_are_linked_and_made_only_once():
-    source = f"int six();\n{SOURCE.replace('42', '7 * six()')}"
-    inputs = [{"six.cpp": b"int six() { return 6; }"}]
-    for _ in range(2):
-        assert answer(cache.build(source, toolchain.cpu_recipe(), inputs.pop)) == 42
-
-
 def test_new_cache_is_private_under_any_umask(root):
     umask = os.umask(0)
     try:

@@ -14,12 +14,9 @@ import shutil
 import stat
 import subprocess
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from torchrl_warp.kernels.toolchain import BuildError, Recipe
-
-LinkInputs = Callable[[], dict[str, bytes]]
 
 _LINE_MARK = re.compile(r'^#line \d+ ".*"$', re.MULTILINE)
 _ANY_COMPILER = "*"
@@ -31,17 +28,13 @@ def cache_dir() -> Path:
     return Path(os.environ.get("TORCHRL_WARP_CACHE") or default).expanduser().absolute()
 
 
-def build(source: str, recipe: Recipe, extra: LinkInputs | None = None) -> Path:
-    """Returns the library for `source`, compiling it unless the cache has it.
-
-    `extra` makes further inputs to link, by file name. It is called only to compile, so
-    `source` must hold a digest of whatever they depend on.
-    """
+def build(source: str, recipe: Recipe) -> Path:
+    """Returns the library for `source`, compiling it unless the cache has it."""
     root = cache_dir()
     try:
         open_root()
         if recipe.compiler is not None:
-            return _find_or_compile(root / _key(source, recipe), source, recipe, extra)
+            return _find_or_compile(root / _key(source, recipe), source, recipe)
         if library := _find_substitute(root, source, recipe):
             return library
         raise BuildError(
@@ -57,7 +50,7 @@ def build(source: str, recipe: Recipe, extra: LinkInputs | None = None) -> Path:
 def try_compiling(source: str, recipe: Recipe) -> None:
     """Raises unless the compiler works now, whatever the cache holds."""
     with tempfile.TemporaryDirectory() as scratch:
-        _compile({f"source{recipe.suffix}": source.encode()}, recipe, Path(scratch))
+        _compile(source, recipe, Path(scratch))
 
 
 def _unusable(reason: str) -> BuildError:
@@ -114,7 +107,7 @@ def _find_substitute(root: Path, source: str, recipe: Recipe) -> Path | None:
     return next(filter(None, (_find(folder, _ANY_COMPILER) for folder in folders)), None)
 
 
-def _find_or_compile(folder: Path, source: str, recipe: Recipe, extra: LinkInputs | None) -> Path:
+def _find_or_compile(folder: Path, source: str, recipe: Recipe) -> Path:
     tag = _digest(repr((recipe.compiler_arguments, recipe.compiler_version())).encode())
     if library := _find(folder, tag):
         return library
@@ -126,18 +119,17 @@ def _find_or_compile(folder: Path, source: str, recipe: Recipe, extra: LinkInput
             return library
         for killed in folder.glob(f"{_SCRATCH}*"):
             shutil.rmtree(killed, ignore_errors=True)  # its compiler may still be writing
-        inputs = {f"source{recipe.suffix}": source.encode(), **(extra() if extra else {})}
         with tempfile.TemporaryDirectory(None, _SCRATCH, folder, True) as scratch:
-            built = _compile(inputs, recipe, Path(scratch))
+            built = _compile(source, recipe, Path(scratch))
             built.chmod(0o700)
             return built.replace(folder / f"{tag}-{_digest(built.read_bytes())}.so")
 
 
-def _compile(inputs: dict[str, bytes], recipe: Recipe, scratch: Path) -> Path:
-    for name, content in inputs.items():
-        (scratch / name).write_bytes(content)
+def _compile(source: str, recipe: Recipe, scratch: Path) -> Path:
+    name = f"source{recipe.suffix}"
+    (scratch / name).write_bytes(source.encode())
     result = subprocess.run(
-        recipe.command(*inputs, "-o", "built.so"),
+        recipe.command(name, "-o", "built.so"),
         cwd=scratch,
         env={**os.environ, "TMPDIR": ".", "LC_ALL": "C"},  # so a killed build litters only here
         stdout=subprocess.PIPE,
