@@ -1,15 +1,16 @@
-"""Times users' own CartPoles, in Python and in C++, against the built-in one and gymnax.
+"""Times environments with plain Python rules, against the built-in C++ one and JAX.
 
 python -m benchmarks.custom [--num-envs 4096] [--device cpu] [--seconds 1]
 """
 
 import argparse
 import math
-import shutil
+import os
 import tempfile
 import time
-from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import torch
 
 import torchrl_warp as tw
@@ -54,9 +55,66 @@ class PythonCartPole(tw.PythonEnv, CartPole):
             self.observation[:] = s.x, s.x_dot, s.theta, s.theta_dot
 
 
-def outside_cartpole(folder: str) -> type[tw.Env]:
-    """A class whose header is a copy of the built-in one's, outside the package."""
-    return type("CppCartPole", (CartPole,), {"header": shutil.copy(CartPole.header, Path(folder))})
+class PythonSpread(tw.PythonEnv):
+    """MPE's simple_spread: agents cover the landmarks and keep apart. It is not tuned either."""
+
+    default_episode_length = 25
+
+    def declare(self, n: int = 3) -> tw.Declaration:
+        points = tw.Field((n, 2))
+        return tw.Declaration(
+            state={"pos": points, "vel": points, "landmarks": points},
+            groups={"agents": tw.Group(n, tw.Field(6 * n), tw.Discrete(5))},
+        )
+
+    class Rules(tw.Rules):
+        PUSH = np.array([[0, 0], [-5, 0], [5, 0], [0, -5], [0, 5]], float)
+        TOUCH, MARGIN, DT = 0.3, 1e-3, 0.1
+
+        def reset(self, agent: int) -> None:
+            random = self.random(agent)
+            self.state.pos[agent] = random.uniform(-1, 1), random.uniform(-1, 1)
+            self.state.landmarks[agent] = random.uniform(-1, 1), random.uniform(-1, 1)
+
+        def move(self) -> None:
+            pos, vel = self.state.pos, self.state.vel
+            force = np.array([self.PUSH[action] for action in self.action])
+            for i in range(self.agents):
+                for j in range(i):
+                    apart = pos[i] - pos[j]
+                    distance = np.linalg.norm(apart)
+                    depth = np.logaddexp(0, (self.TOUCH - distance) / self.MARGIN) * self.MARGIN
+                    force[i] += 100 * depth / distance * apart
+                    force[j] -= 100 * depth / distance * apart
+            pos += vel * self.DT
+            vel[:] = 0.75 * vel + force * self.DT
+
+        def pay(self, agent: int) -> None:
+            pos = self.state.pos
+            gaps = sum(np.linalg.norm(pos - mark, axis=1).min() for mark in self.state.landmarks)
+            touches = (np.linalg.norm(pos - pos[agent], axis=1) < self.TOUCH).sum() - 1
+            self.reward[agent] = -0.5 * (gaps + touches)
+
+        step = (move, pay)
+
+        def observe(self, agent: int) -> None:
+            s = self.state
+            others = [s.pos[j + (j >= agent)] for j in range(self.agents - 1)]
+            seen = np.concatenate((s.landmarks, others)) - s.pos[agent]
+            self.observation[agent, :4] = *s.vel[agent], *s.pos[agent]
+            self.observation[agent, 4 : 4 + seen.size] = seen.ravel()  # then silence
+
+
+CONTESTS: dict[str, dict[str, type[tw.Env]]] = {
+    "CartPole": {"Python": PythonCartPole, "C++": CartPole},
+    "SimpleSpread": {"Python": PythonSpread},
+}
+
+
+def seconds_to_construct(env_class: type[tw.Env], device: torch.device) -> float:
+    start = time.perf_counter()
+    env_class(device=device)
+    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -64,33 +122,32 @@ def main() -> None:
     parser.add_argument("--num-envs", type=int, default=4096)
     parser.add_argument("--device", type=torch.device, default=torch.device("cpu"))
     parser.add_argument("--seconds", type=float, default=1.0, help="for each measurement")
-    parser.add_argument("--no-peers", action="store_true", help="leave out gymnax")
+    parser.add_argument("--no-peers", action="store_true", help="leave out gymnax and JaxMARL")
     options = parser.parse_args()
     rows, device = options.num_envs, options.device
 
-    jobs, starts = {}, {}
-    with tempfile.TemporaryDirectory() as folder:
-        classes: dict[str, type[tw.Env]] = {
-            "built-in": CartPole,
-            "C++": outside_cartpole(folder),
-            "Python": PythonCartPole,
-        }
+    print("| task | rules | M steps/s | Python's, over this | first build, s | cached, s |")
+    print("| --- | --- | ---: | ---: | ---: | ---: |")
+    CartPole(device=device)  # loads the ops, which all environments share
+    for task, classes in CONTESTS.items():
+        jobs, builds = {}, {}
         for name, env_class in classes.items():
-            start = time.perf_counter()
-            env = env_class(rows, device=device, seed=0)
-            starts[name] = f"{time.perf_counter() - start:.2f}"
+            with tempfile.TemporaryDirectory() as empty:
+                with mock.patch.dict(os.environ, TORCHRL_WARP_CACHE=empty):
+                    builds[name] = [f"{seconds_to_construct(env_class, device):.2f}" for _ in "12"]
+                env = env_class(rows, device=device, seed=0)
             jobs[name] = routes.fast_collector(env, None, STEPS)
-    if not options.no_peers:
-        jobs["gymnax scan"] = peers.gymnax_scan(Case("CartPole", rows), device, STEPS)
-
-    print(
-        "| CartPole | M steps/s | of the built-in | constructor, s |\n| --- | ---: | ---: | ---: |"
-    )
-    rates = {}
-    for name, job in jobs.items():
-        rate = rates[name] = job.env_steps / seconds_per_call(job.call, device, options.seconds)
-        share = rate / rates["built-in"]
-        print(f"| {name} | {rate / 1e6:.1f} | {share:.2f} | {starts.get(name, '')} |")
+        case = Case(task, rows)
+        for name, make in () if options.no_peers else peers.peers_for(case, device):
+            if " scan" in name:
+                jobs[name] = make(case, device, STEPS)
+        rates = {
+            name: job.env_steps / seconds_per_call(job.call, device, options.seconds)
+            for name, job in jobs.items()
+        }
+        for name, rate in rates.items():
+            figures = f"{rate / 1e6:.2f}", f"{rates['Python'] / rate:.2f}", *builds.get(name, "  ")
+            print(f"| {task} | {name} | {' | '.join(figures)} |")
 
 
 if __name__ == "__main__":

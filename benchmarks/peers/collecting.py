@@ -95,11 +95,12 @@ def gymnax_scan(case: Case, device: torch.device, steps: int, shards: int = 1) -
     return _scan_job(jax, reset, step, rows, steps, shards)
 
 
-def jaxmarl_simple_tag(case: Case, device: torch.device, steps: int, shards: int = 1) -> Job:
+def jaxmarl_scan(name: str, case: Case, device: torch.device, steps: int, shards: int = 1) -> Job:
+    """An MPE game whose agents each have five actions."""
     jax, rows = _jax(device), case.num_envs // shards
-    from jaxmarl.environments.mpe.simple_tag import SimpleTagMPE
+    import jaxmarl
 
-    env = SimpleTagMPE()
+    env = jaxmarl.make(f"MPE_{name}_v3")
 
     def step(carry: Any, key: Any) -> Any:
         observation, state = carry
@@ -182,7 +183,9 @@ def peers_for(case: Case, device: torch.device) -> Iterator[tuple[str, Callable[
     if case.env == "Pendulum" and random:
         for name in ("step_and_maybe_reset", "stock Collector"):
             yield f"PendulumEnv, {name}", partial(torchrl_pendulum, routes.ROUTES[name])
+    if case.env == "SimpleSpread" and random:
+        yield from scans("JaxMARL scan", partial(jaxmarl_scan, "simple_spread"))
     agents = case.config.get("num_taggers", 0), case.config.get("num_runners", 0)
     if case.env == "TagContinuous" and agents == (3, 1) and random:  # similar games, not the same
-        yield from scans("JaxMARL simple_tag", jaxmarl_simple_tag)
+        yield from scans("JaxMARL simple_tag", partial(jaxmarl_scan, "simple_tag"))
         yield "VMAS simple_tag", vmas_simple_tag
