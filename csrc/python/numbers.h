@@ -6,35 +6,60 @@
 
 namespace tw::python {
 
-#ifdef __CUDACC__
-constexpr bool kVectorised = false;
-#else
-constexpr bool kVectorised = kLanes;
-#endif
-
 // The elements of a field of any rank.
 template <class T>
 TW_FN auto* flat(T& field) {
-  return reinterpret_cast<std::remove_all_extents_t<T>*>(&field);
+  using Element = std::remove_all_extents_t<T>;
+  return reinterpret_cast<std::conditional_t<std::is_same_v<Element, bool>, uint8_t, Element>*>(
+      &field);
 }
 
-// `condition ? a : b`. GCC merges the branches of such expressions until it cannot vectorise them.
 template <class T>
 TW_FN T pick(bool condition, std::type_identity_t<T> a, std::type_identity_t<T> b) {
-  if constexpr (!kVectorised) {
-    return condition ? a : b;
-  } else if constexpr (std::is_same_v<T, float>) {
-    return bit_cast<float>(pick<int32_t>(condition, bit_cast<int32_t>(a), bit_cast<int32_t>(b)));
-  } else if constexpr (std::is_same_v<T, bool>) {
-    return (condition & a) | (!condition & b);
-  } else {
-    return b ^ ((a ^ b) & -static_cast<T>(condition));
+  return condition ? a : b;
+}
+
+#ifdef __CUDACC__
+using Mask = bool;
+#else
+// A truth as all bits or none. GCC gives up vectorising on much arithmetic of bools, and on the
+// branches that it merges conditional expressions into.
+struct Mask {
+  int32_t bits = 0;
+
+  Mask() = default;
+  TW_FN Mask(bool truth) : bits(-static_cast<int32_t>(truth)) {}
+
+  template <class T>
+  TW_FN explicit operator T() const {
+    return static_cast<T>(-bits);
   }
+  friend TW_FN Mask operator!(Mask a) { return a.bits = ~a.bits, a; }
+  friend TW_FN Mask operator&(Mask a, Mask b) { return a.bits &= b.bits, a; }
+  friend TW_FN Mask operator|(Mask a, Mask b) { return a.bits |= b.bits, a; }
+  friend TW_FN Mask operator^(Mask a, Mask b) { return a.bits ^= b.bits, a; }
+};
+
+template <class T>
+TW_FN T pick(Mask condition, std::type_identity_t<T> a, std::type_identity_t<T> b) {
+  if constexpr (std::is_same_v<T, float>) {
+    return bit_cast<float>(pick<int32_t>(condition, bit_cast<int32_t>(a), bit_cast<int32_t>(b)));
+  } else if constexpr (std::is_same_v<T, Mask>) {
+    return b ^ ((a ^ b) & condition);
+  } else {
+    return b ^ ((a ^ b) & condition.bits);
+  }
+}
+#endif
+
+template <class T>
+TW_FN void set(T& element, auto value) {
+  element = static_cast<T>(value);
 }
 
 template <class T>
-TW_FN void set_if(bool condition, T& element, std::type_identity_t<T> value) {
-  element = pick<T>(condition, value, element);
+TW_FN void set_if(Mask condition, T& element, auto value) {
+  element = pick<T>(condition, static_cast<T>(value), element);
 }
 
 // A negative index counts from the end.
@@ -49,8 +74,9 @@ TW_FN float medium_to_float(int64_t x) {
   return static_cast<float>(bit_cast<double>(bit_cast<int64_t>(kShift) + x) - kShift);
 }
 
+// Before AVX-512, no vector instruction counts bits.
 TW_FN int count_bits(uint64_t x) {
-  if constexpr (!kVectorised) return popcount(x);
+  if constexpr (std::is_same_v<Mask, bool> || !kLanes) return popcount(x);
   x -= x >> 1 & 0x5555555555555555;
   x = (x & 0x3333333333333333) + (x >> 2 & 0x3333333333333333);
   uint32_t sums = static_cast<uint32_t>(x) + static_cast<uint32_t>(x >> 32);
@@ -70,10 +96,10 @@ TW_FN Division<T> divide(T a, T b) {
     return {a / max<T>(b, 1), a % max<T>(b, 1)};
   } else {
     // C++ leaves x / 0 undefined, and the least integer over -1.
-    const T divisor = pick<T>((b == 0) | (b == -1), 1, b), rest = a % divisor;
-    const bool above = (rest != 0) & ((rest ^ divisor) < 0);
+    const T divisor = pick<T>(Mask(b == 0) | Mask(b == -1), 1, b), rest = a % divisor;
+    const Mask above = Mask(rest != 0) & Mask((rest ^ divisor) < 0);
     const T negated = static_cast<T>(0 - static_cast<std::make_unsigned_t<T>>(a));
-    return {pick<T>(b == -1, negated, a / divisor - above), rest + pick<T>(above, divisor, 0)};
+    return {pick<T>(Mask(b == -1), negated, a / divisor - T(above)), rest + pick<T>(above, divisor, 0)};
   }
 }
 

@@ -13,7 +13,7 @@ TW_FN void once(Row& row, int turns) {
   tw::once([&]() TW_INLINE {
     const int earlier = kCanFail ? row.rule_failure : 0;
     const int failure = kPhase(row, 0, earlier ? 0 : turns);
-    if constexpr (kCanFail) row.rule_failure = pick<int>(earlier != 0, earlier, failure);
+    if constexpr (kCanFail) row.rule_failure = pick<int>(Mask(earlier != 0), earlier, failure);
   });
 }
 

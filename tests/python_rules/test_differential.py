@@ -8,11 +8,13 @@ import enum
 import math
 import random
 import textwrap
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
+from cuda_emulation import assert_compiles, assert_matches_cpu
 
 import torchrl_warp as tw
 
@@ -66,7 +68,16 @@ def first_negative(values):
     return None
 
 
+def neighbours(cell, size=4):
+    if cell > 0:
+        yield cell - 1
+    for other in range(cell + 1, size) if size > 4 else [cell + 1]:
+        if other < size:
+            yield other
+
+
 NAMES = {
+    **{"combinations": combinations, "product": product, "neighbours": neighbours},
     **{"np": np, "math": math, "tw": tw, "Mode": Mode, "MODE": Mode.HARD, "Point": Point},
     **{"numbered": numbered, "added": added, "first_negative": first_negative},
     "BODIES": (Body(1.0), Body(2.5)),
@@ -120,6 +131,11 @@ STRAIGHT = [
     "np.stack((v, v**2), axis=1)",
     "np.full_like(m, n) + np.array([[1, 2, 3], [n, i, 0]]) // 2",
     "np.exp(v) + tw.math.sin(v) + tw.math.clamp(v, 0, 1)",
+    "a = np.zeros((2, 4)); a[1, :n] = 1; a[:, n::2] = x; a[i:, : n + 3].fill(2); a",
+    "(v[:n].sum(), on[i:].any(), (m > 0)[:i, n:].all(), len(v[n:i]), max(v[i:]))",
+    "a = v.copy(); a[a > 0] = n; a[on] = 1; a + v[k % 4] + m[[1, 0, -1, i % 2]][:, 0]",
+    "sum(p * q for p, q in combinations(v, 2)) + sum(p * q for p, q in product(v, m[0]))",
+    "sum(v[j] for j in (cell for cell in neighbours(i) if on[cell]))",
     # Narrow and wide ints
     "(k[0] + k[1], k[i] - 200, k.sum(), *(k * 2))",
     "(tw.math.popcount(b[0]), (b[0] & ~b[1]).bit_count(), b[1].bit_length(), n.bit_count())",
@@ -186,6 +202,25 @@ LOOPING = [
         break
     first
     """,
+    """
+    total, a = 0, v
+    for cell in neighbours(i, 20):
+        if cell % 3 == 0:
+            continue
+        if total > 10 * n:
+            last = cell
+            break
+        for other in neighbours(cell % 4):
+            total += cell + other
+            if other == n:
+                break
+        a = a + 1
+        if total == 11:
+            return -1.0
+    else:
+        last = -2
+    total, last, *a
+    """,
     "sum(v[: j % 4].sum() for j in range(12))",
     "(2 ** abs(n), (x + 4.5) ** n / (x + 4.5) ** (n - 1), (-2.0) ** i, n ** (i + 1))",
 ]
@@ -233,7 +268,7 @@ def compare(texts, device, *, lanes, tolerance=0.0):
 
         class Rules(tw.Rules):
             def reset(self):
-                pass
+                self.state.n, self.state.i = self.random().integer(-9, 10), self.random().integer(4)
 
             step = reset
 
@@ -350,3 +385,11 @@ def test_random_programs(device, seed, lanes):
     count = 6 if lanes else 16
     texts = [Program(100 * seed + index, not lanes).text() for index in range(count)]
     compare(texts, device, lanes=lanes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lanes", [True, False], ids=["lanes", "whole rows"])
+def test_idioms_on_the_cuda_driver(lanes):
+    env = compare(STRAIGHT + LOOPING * (not lanes), "cpu", lanes=lanes, tolerance=1e-5)
+    assert_compiles(env)
+    assert_matches_cpu(env, sanitizers=["address"])

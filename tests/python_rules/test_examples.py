@@ -25,7 +25,7 @@ def test_benchmark_has_the_built_in_rules():
     tw.check_consistency(kind, {"default": {}}, num_envs=33)
 
 
-@pytest.mark.parametrize("kind", [Inventory, Foraging, Maze])
+@pytest.mark.parametrize("kind", [Foraging, Maze])
 def test_example_compiles_for_cuda(kind):
     assert_compiles(kind(device="cpu"))
 

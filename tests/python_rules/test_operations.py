@@ -9,6 +9,7 @@ import numba
 import numpy as np
 import pytest
 import torch
+from cuda_emulation import assert_compiles
 
 import torchrl_warp as tw
 
@@ -158,18 +159,26 @@ OTHERS = {
     "asin": (lambda x, y: np.arcsin(x / 8), 4e-7),
     "acos": (lambda x, y: np.arccos(x / 8), 4e-7),
     "hypot": (np.hypot, 3e-7),
-    "log2": (lambda x, y: np.log2(abs(x)), 4e-7),
-    "log10": (lambda x, y: np.log10(abs(x)), 4e-7),
-    "pow": (lambda x, y: abs(x) ** (y / 8), 3e-6),
-    "pow of a negative": (lambda x, y: x ** np.rint(y / 4), 6e-6),
+    "log2": (lambda x, y: np.log2(abs(x)), 1e-7),
+    "log10": (lambda x, y: np.log10(abs(x)), 1e-7),
+    "pow": (lambda x, y: abs(x) ** (y / 8), 1e-7),
+    "log1p": (lambda x, y: np.log1p(abs(x)), 5e-7),
+    "logaddexp": (np.logaddexp, 5e-7),
+    "pow of a negative": (lambda x, y: x ** np.rint(y / 4), 1e-7),
 }
 
 
 class Maths(tw.PythonEnv):
+    allow_nan = tw.Parameter(0)
+
     def declare(self):
         return tw.Declaration(
             state={"x": tw.Field(), "y": tw.Field()},
-            observation={"shared": tw.Field(13), "others": tw.Field(len(OTHERS))},
+            observation={
+                "shared": tw.Field(13),
+                "others": tw.Field(len(OTHERS)),
+                "exact": tw.Field(6),
+            },
             action=tw.Discrete(2),
         )
 
@@ -187,7 +196,11 @@ class Maths(tw.PythonEnv):
             self.shared[12] = draw.bits() >> 9
             self.others[:4] = m.tan(x / 8), m.atan(x), m.atan2(y, x), m.asin(x / 8)
             self.others[4:8] = m.acos(x / 8), m.hypot(x, y), m.log2(abs(x)), m.log10(abs(x))
-            self.others[8:] = m.pow(abs(x), y / 8), m.pow(x, m.rint(y / 4))
+            self.others[8:11] = m.pow(abs(x), y / 8), m.log1p(abs(x)), m.logaddexp(x, y)
+            self.others[11] = m.pow(x, m.rint(y / 4))
+            if self.params.allow_nan:
+                self.exact[:4] = m.pow(x, y), m.log2(x), m.log10(x), math.log(x, 3)
+                self.exact[4:] = divmod(x, y) if y else (0, 0)
 
 
 def points(reach):
@@ -219,6 +232,38 @@ def test_uncompiled_maths_agrees():
     tw.check_consistency(Maths, {"points": {"reset_pool": pool, "episode_length": 1}}, num_envs=20)
 
 
-@pytest.mark.parametrize(("y", "x"), [(0, 0), (0, -1), (-0.0, -1), (1, 0), (-1, 0), (1, math.inf)])
-def test_atan2_on_the_axes(y, x):
-    assert tw.math.atan2(y, x) == np.float32(math.atan2(y, x))
+def evaluated(device, pairs):
+    x, y = np.array(list(pairs), np.float32).T
+    env = Maths(len(x), device=device, allow_nan=1)
+    for name, values in ("x", x), ("y", y):  # set_state would refuse infinities
+        env.engine.store.write(("state", name), torch.from_numpy(values.copy()).to(device))
+    leaves = zip(env.engine.layout.view, env.engine.observe(), strict=True)
+    return x.astype(float), y.astype(float), {k.key[0]: v.cpu().numpy() for k, v in leaves}
+
+
+def test_powers_and_logarithms_are_exact(device):
+    whole = [(x, y) for x in range(-300, 301) for y in range(25) if abs(x**y) <= 2**24]
+    roots = [(x**n, 1 / n) for x in range(1, 64) for n in (2, 4)]
+    twos = [(2, n) for n in range(-149, 128)]
+    x, y, got = evaluated(device, whole + roots + twos)
+    assert (got["exact"][:, 0] == x**y).all()
+    for column, base, powers in (1, 2, range(-149, 128)), (2, 10, range(11)), (3, 3, range(16)):
+        got = evaluated(device, ((float(base) ** n, 1) for n in powers))[2]
+        assert got["exact"][:, column].tolist() == list(powers)
+
+
+def test_maths_at_the_edges(device):
+    edges = 0.0, -0.0, 1, -1, 0.5, -2, 3, -2.5, 1e-42, 3e38, -1e20, math.inf, -math.inf, math.nan
+    pairs = [(x, y) for x in edges for y in edges if not (x == 0 and y < 0)]
+    x, y, got = evaluated(device, pairs)
+    with np.errstate(all="ignore"):
+        wanted = np.float32([np.power(x, y), np.log2(x), np.log10(x)])
+        np.testing.assert_array_equal(got["exact"][:, :3], wanted.T)
+        divided = np.float32(np.divmod(x, y)).T
+        np.testing.assert_array_equal(got["exact"][y != 0, 4:], divided[y != 0])
+    angles = np.isfinite(x) | np.isfinite(y)
+    np.testing.assert_allclose(got["others"][angles, 2], np.arctan2(y, x)[angles], atol=4e-7)
+
+
+def test_maths_is_exact_on_a_gpu():
+    assert_compiles(Maths(device="cpu"))

@@ -66,7 +66,7 @@ def written(line):
         ("step", "self.state.grid[0, 0, 0] = 1", "cannot take 3 indices"),
         ("step", "self.state.grid[self.state.x] = 1", "must be an int, not float"),
         ("step", "self.state.grid[[0, -1]] = 1", "not lists or arrays"),
-        ("step", "self.state.grid[: self.action] = 1", "have a constant length"),
+        ("step", "x = self.state.grid[: self.action] + 1", "not a slice of varying length"),
         ("step", "self.state.grid[:] = 1, 2", "tuple of 2 does not fit"),
         ("step", "self.reward = len({self.action, 1})", "a set, which only serves `in`"),
         ("step", "self.reward = self.action is self.clock", "`is` compares only with None"),

@@ -1,5 +1,6 @@
 """Declarations that no built-in has, on both routes."""
 
+import numpy as np
 import pytest
 import torch
 from torchrl.envs.utils import check_env_specs
@@ -132,3 +133,57 @@ def test_checker_finds_agents_that_depend_on_their_order():
 
     with pytest.raises(tw.ConsistencyError, match="wealth"):
         tw.check_consistency(Racy, {"default": {}})
+
+
+class Herd(tw.PythonEnv):
+    """Scratch, info, narrow fields, and agents whose rules differ in shape."""
+
+    default_episode_length = 7
+
+    def declare(self, cells=4):
+        seen = tw.Field(3, np.uint8)
+        return tw.Declaration(
+            state={"x": tw.Field(3, np.int8), "trail": tw.Field(cells, np.uint64)},
+            scratch={"stride": tw.Field(3, int)},
+            groups={"cows": tw.Group(3, seen, tw.Discrete(3), info={"visits": tw.Field((), int)})},
+            info={"centre": tw.Field()},
+        )
+
+    class Rules(tw.Rules):
+        def reset(self, cow):
+            self.state.x[cow] = self.random(cow).integer(-5, 5)
+
+        def plan(self, cow):
+            self.scratch.stride[cow] += self.action[cow] - 1
+
+        def walk(self, cow):
+            self.state.x[cow] += self.scratch.stride[cow - 1]
+            self.state.trail[cow] |= 1 << self.state.x[cow] % 64
+
+        step = (plan, walk)
+
+        def look(self, cow):
+            ahead = self.state.x[cow:] + 100
+            self.observation[cow, : len(ahead)] = ahead
+            self.info.visits[cow] = self.state.trail[cow].bit_count()
+
+        def measure(self):
+            self.info.centre = self.state.x.mean()
+
+        observe = (look, measure)
+
+
+class Stampede(Herd):
+    class Rules(Herd.Rules):
+        def plan(self, cow):
+            super().plan(cow)
+            self.scratch.stride[cow] *= 2
+
+
+@pytest.mark.parametrize("cells", [4, 500])
+def test_scratch_info_and_overridden_phases(cells):
+    tw.check_consistency(Stampede, {"default": {"cells": cells}}, num_envs=9)
+    batch = Stampede(9, seed=0, cells=cells).rollout(5)
+    moved = batch["next", "info", "centre"] - batch["info", "centre"]
+    torch.testing.assert_close(moved, 2 * (batch["cows", "action"] - 1.0).mean(-1))
+    assert batch["next", "cows", "info", "visits"][:, -1].max() > 2

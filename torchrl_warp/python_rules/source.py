@@ -38,7 +38,9 @@ def rules_source(rules: type[Rules], layout: Layout) -> Source:
         '#include "python/phases.h"',
         "namespace tw::python {",
         f"constexpr const char* kMessages[] = {literal(['', *writer.messages])};",
+        "#pragma nv_diag_suppress 177, 550",  # unused variables
         *writer.functions,
+        "#pragma nv_diag_default 177, 550",
         "}",
         "struct Rules : tw::Row {",
         f"  static constexpr bool kCanFail = {literal(bool(writer.messages))};",

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ def _from_start(index: Any, size: int) -> Any:
     return numbers.compute(int, template, index, bounds=bounds)
 
 
-def window(bounds: slice, size: int, label: str) -> tuple[Any, int, int]:
+def window(bounds: slice, size: int, label: str) -> tuple[Any, Any, int]:
     """The start, length and step of a slice."""
     start, stop, step = bounds.start, bounds.stop, 1 if bounds.step is None else bounds.step
     if not all(each is None or numbers.is_whole(each) for each in (start, stop, step)):
@@ -91,28 +92,40 @@ def window(bounds: slice, size: int, label: str) -> tuple[Any, int, int]:
     if not isinstance(start, Number) and not isinstance(stop, Number):
         indices = range(size)[bounds]
         return indices.start if indices else 0, len(indices), step
+    if step < 0:
+        raise Refusal("a slice with computed bounds must go forward")
     reach = None if start is None or stop is None else stop - start
-    if not isinstance(reach, int) or step < 0:
-        raise Refusal(
-            "a slice at a computed offset must go forward and have a constant length, "
-            "as in a[i : i + 2]. For another, use a loop"
+    if not isinstance(reach, int) or not 0 < reach <= size:
+        first, end = (
+            default if bound is None else numbers.clamp(_from_start(bound, size), 0, size)
+            for bound, default in ((start, 0), (stop, size))
         )
-    if reach <= 0:
-        raise Refusal("this slice is empty")
+        return first, numbers.maximum((end - first + (step - 1)) // step, 0), step
     # Python would shorten a slice that crosses an end, and its length could not be compiled in.
     first = _from_start(start, size)
     outside = numbers.is_outside(first, (0, size - reach)) | numbers.equal(stop, 0)
-    fail_if(
-        outside if reach <= size else True, IndexError, f"the slice leaves {label}, of size {size}"
-    )
+    fail_if(outside, IndexError, f"the slice leaves {label}, of size {size}")
     return numbers.assume(first, (0, size - reach), outside), len(range(0, reach, step)), step
 
 
-def part(array: Array, index: Any) -> Array:
-    """What `array[index]` is a view of."""
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """A view with an axis whose length is known only while running. `part` indexes that axis."""
+
+    count: Any
+    part: Callable[[Any], "Array | Stretch"]
+    is_first_axis: bool
+    description = "a slice of varying length"
+
+    def read(self) -> "Stretch":
+        return self
+
+
+def part(array: Array, index: Any) -> Any:
+    """What `array[index]` is a view of: an `Array` or a `Stretch`."""
     indices = [flow.surely(each) for each in (index if isinstance(index, tuple) else (index,))]
     if any(isinstance(each, list | tuple | Array) for each in indices):
-        raise Refusal(f"{array.label} takes ints and slices as indices, not lists or arrays")
+        raise Refusal(f"{array.label} takes ints and slices here, not lists or arrays")
     count = sum(each is not None and each is not ... for each in indices)
     if count > len(array.shape):
         raise Refusal(f"{describe(array)} cannot take {count} indices")
@@ -130,7 +143,34 @@ def part(array: Array, index: Any) -> Array:
         else:
             start = position(each, size, array.label)
         skip = skip + start * stride
-    return array.view([size for size, _ in kept], [stride for _, stride in kept], skip)
+    return _view(array, kept, skip)
+
+
+def _view(array: Array, axes: list[tuple[Any, Any]], skip: Any) -> Array | Stretch:
+    axis = next((i for i, (length, _) in enumerate(axes) if isinstance(length, Number)), None)
+    if axis is None:
+        return array.view([size for size, _ in axes], [stride for _, stride in axes], skip)
+    (length, stride), others = axes[axis], axes[:axis] + axes[axis + 1 :]
+    return Stretch(length, lambda i: _view(array, others, skip + i * stride), axis == 0)
+
+
+def gather(array: Array, indices: Any) -> Array:
+    """`array[indices]`, for an array of ints."""
+    indices = as_array(indices)
+    if indices.kind is not int:
+        raise Refusal(f"{describe(indices)} cannot index here: use np.where()")
+    result = Array.local((*indices.shape, *array.shape[1:]), DTYPES[array.kind])
+    rows, indices = result.view((indices.size, *array.shape[1:])), ravel(indices)
+    flow.repeat(indices.size, lambda i: _write(rows.at(i), part(array, indices.at(i).read())))
+    return result
+
+
+def assign_where(array: Array, mask: Array, value: Any) -> None:
+    """`array[mask] = value`."""
+    if mask.shape != array.shape or not kind(value):
+        raise Refusal(f"a mask must have the shape of {array.label}, and be assigned one number")
+    mask = copy(mask) if _overlaps(mask, array) else mask
+    flow.each_element(lambda to, on: flow.when(on.read(), lambda: to.write(value)), array, mask)
 
 
 def _settled(value: Any) -> Any:
@@ -191,8 +231,11 @@ def _overlaps(value: Any, target: Array) -> bool:
     return isinstance(value, Array) and not set(value.storages).isdisjoint(target.storages)
 
 
-def assign(target: Array, value: Any) -> None:
+def assign(target: Array | Stretch, value: Any) -> None:
     """`target[...] = value`."""
+    if isinstance(target, Stretch):
+        numbers.require(target.description, value)
+        return flow.repeat(target.count, lambda index: assign(target.part(index), value))
     if isinstance(value, Array) and value.is_same(target):
         return
     value = _settled(value)

@@ -117,7 +117,7 @@ def _type(value: Value) -> str:
 
 def _element_type(storage: Storage) -> str:
     of = kind_of(storage.dtype)
-    if storage.values is not None and of is int:
+    if storage.values is not None and of in (int, bool):
         return numbers.cpp_type(int, (int(storage.values.min()), int(storage.values.max())))
     return numbers.cpp_type(of, numbers.full_span(of))
 
@@ -177,6 +177,8 @@ class _Writer:
         self.line("}")
 
     def text(self, value: Any) -> str:
+        if isinstance(value, bool):
+            return f"Flag({_literal(value)})"
         if not isinstance(value, Value):
             return _literal(value)
         pairs = zip(self._scopes.get(value, self._block), self._block, strict=False)
@@ -207,7 +209,7 @@ class _Straight(_Writer):
         self.line("int failure = 0;")
 
     def finish(self) -> list[str]:
-        return [*super().finish(), "return failure;"]
+        return ["using Flag = Mask;", *super().finish(), "return failure;"]
 
     def _mask(self, guard: Guard) -> list[str]:
         if guard.parent is None:
@@ -215,7 +217,7 @@ class _Straight(_Writer):
         if guard not in self._masks:
             parts = [*self._mask(guard.parent), self.text(guard.condition)]
             self._masks[guard] = f"g{len(self._masks)}"
-            self.line(f"const bool {self._masks[guard]} = {' & '.join(parts)};")
+            self.line(f"const Mask {self._masks[guard]} = {' & '.join(parts)};")
         return [self._masks[guard]]
 
     def write(self, statements: Sequence[Statement], depth: int) -> None:
@@ -228,7 +230,7 @@ class _Straight(_Writer):
                 case Store():
                     self._store(statement)
                 case Fail(guard, condition, failure):
-                    parts = [*self._mask(guard), self.text(condition), "(failure == 0)"]
+                    parts = [*self._mask(guard), self.text(condition), "Mask(failure == 0)"]
                     self.line(f"failure = pick<int>({' & '.join(parts)}, {failure}, failure);")
 
     def _load(self, load: Load) -> None:
@@ -242,24 +244,24 @@ class _Straight(_Writer):
         self.line(f"{name} = {of}({self.element(storage, first)});")
         for other in others:
             element = self.element(storage, other)
-            self.line(f"{name} = pick<{of}>({offset} == {other}, {element}, {name});")
+            self.line(f"{name} = pick<{of}>(Mask({offset} == {other}), {of}({element}), {name});")
 
     def _store(self, store: Store) -> None:
         storage = store.storage
         is_new = store.guard is storage.guard and storage.is_local
         mask = [] if is_new else self._mask(store.guard)
         for offset in store.candidates:
-            chosen = [f"({self.text(store.offset)} == {offset})"] * (len(store.candidates) > 1)
+            chosen = [f"Mask({self.text(store.offset)} == {offset})"] * (len(store.candidates) > 1)
             element, value = self.element(storage, offset), self.text(store.value)
             if mask or chosen:
                 self.line(f"set_if({' & '.join(mask + chosen)}, {element}, {value});")
             else:
-                self.line(f"{element} = {value};")
+                self.line(f"set({element}, {value});")
 
 
 class _Branching(_Writer):
     def finish(self) -> list[str]:
-        return [*super().finish(), "return 0;"]
+        return ["using Flag = bool;", *super().finish(), "return 0;"]
 
     def write(self, statements: Sequence[Statement], depth: int) -> None:
         for guards, group in itertools.groupby(

@@ -54,6 +54,10 @@ class Stream:
     description = "a random stream"
 
 
+class Variables(dict[str, Any]):
+    """Those of a function, as a value that another carries."""
+
+
 class Path(NamedTuple):
     guard: Guard
     variables: dict[str, Any]
@@ -101,6 +105,9 @@ def _combine(a: Any, b: Any, leaf: Callable[[Any, Any], Any], name: str) -> Any:
         return Array(storages, leaf(a.which, b.which), leaf(a.offset, b.offset), a.shape, strides)
     if isinstance(a, Stream) and isinstance(b, Stream):
         return Stream(both(a.cells, b.cells))
+    if isinstance(a, Variables) and isinstance(b, Variables):
+        pairs = ((key, a.get(key, UNSET), b.get(key, UNSET)) for key in {**a, **b})
+        return Variables({key: _combine(x, y, leaf, key) for key, x, y in pairs})
     if isinstance(a, tuple | list) and isinstance(b, tuple | list) and len(a) == len(b):
         if a is b and isinstance(a, list):
             return a  # it may still be growing
@@ -151,6 +158,19 @@ def join(paths: Sequence[Path]) -> Path:
         if share == common.share:
             return Path(common, variables)
         return Path(Guard(common, functools.reduce(operator.or_, conditions), share), variables)  # type: ignore[arg-type]
+
+
+def dispatch(left: Any, ends: Sequence[tuple[Any, dict[str, Any]]]) -> Exits:
+    """Goes to the target that `left` numbers from 1, or if there is none to the last."""
+    exits: Exits = []
+    for number, (target, variables) in enumerate(ends, 1):
+        taken, other = branch(numbers.equal(left, number) if number < len(ends) else True)
+        if taken:
+            exits.append((target, Path(taken, variables)))
+        if other is None:
+            break
+        current().guard = other
+    return exits
 
 
 def when(condition: Any, action: Callable[[], object]) -> None:
@@ -277,13 +297,7 @@ class _Rolled:
 
         ends = [(t, path.variables) for t, path in zip(targets, leaving, strict=True)]
         ends += [(None, head)] if count is not None else []
-        result: Exits = []
-        for number, (target, variables) in enumerate(ends, 1):
-            taken, other = branch(numbers.equal(left, number) if number < len(ends) else True)
-            assert taken is not None
-            result.append((target, Path(taken, variables)))
-            code.guard = other or taken
-        return result
+        return dispatch(left, ends)
 
     def _runaway(self) -> int:
         if self._count is not None and (
@@ -391,6 +405,8 @@ def _map_arrays(value: Any, change: Callable[[Array, Hashable], Array], key: tup
         return Stream(change(value.cells, key))
     if isinstance(value, Maybe):
         return replace(value, value=_map_arrays(value.value, change, key))
+    if isinstance(value, Variables):
+        return Variables({n: _map_arrays(v, change, (*key, n)) for n, v in value.items()})
     if isinstance(value, tuple | list):
         items = [_map_arrays(item, change, (*key, i)) for i, item in enumerate(value)]
         return value if all(map(operator.is_, items, value)) else like(value, items)

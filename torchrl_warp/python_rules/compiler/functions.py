@@ -1,6 +1,7 @@
 """The functions of Python, `math`, NumPy and `tw.math` that rules may call: the allow-list."""
 
 import functools
+import itertools
 import math as python_math
 import operator
 from collections.abc import Callable
@@ -251,8 +252,18 @@ def _cumsum(a: Any) -> Any:
     return call(library.cumsum, arrays.ravel(arrays.as_array(a)))
 
 
+# The reductions that a slice of varying length has, and what each does to those of its parts.
+_OF_PARTS: dict[Any, Any] = {
+    **{each: each for each in (library.total, library.array_any, library.array_all)},
+    library.count_nonzero: library.total,
+}
+
+
 def _reduction(function: Any) -> Callable[..., Any]:
     def reduce(a: Any, axis: Any = None) -> Any:
+        if isinstance(a, arrays.Stretch) and axis is None and function in _OF_PARTS:
+            parts = sequences.Items(a.count, lambda index: reduce(a.part(index)))
+            return call(_OF_PARTS[function], parts)
         return arrays.along(_compiled(function), arrays.as_array(a), axis)
 
     return reduce
@@ -295,7 +306,6 @@ ARRAY_METHODS: dict[str, Callable[..., Any]] = {
 def _fold(step: Any, values: Any, result: Any, until: Any = None) -> Any:
     if not isinstance(values, sequences.Generator):
         values = call(library.each, values)
-    values.use()
     return values.fold(_compiled(step), result, until and _compiled(until))
 
 
@@ -307,6 +317,16 @@ def _extreme(pair: Callable[[Any, Any], Any], beats: Any) -> Callable[..., Any]:
         return call(library.best, values, beats, key, () if default is flow.UNSET else (default,))
 
     return extreme
+
+
+def _eager(function: Any, **options: Any) -> Callable[..., sequences.Iterator]:
+    def iterator(*values: Any) -> sequences.Iterator:
+        if not all(isinstance(option, int) for option in options.values()):
+            raise Refusal(f"the length of {function.__name__} must be a constant")
+        items = tuple(function(*map(sequences.unpacked, values), **options))
+        return sequences.Iterator(sequences.items_of(items))
+
+    return iterator
 
 
 # Random streams, whose draws are those of `tw::Random`.
@@ -335,7 +355,7 @@ def _uniform(stream: Stream, low: Any = 0.0, high: Any = 1.0) -> Any:
 def _below(stream: Stream, count: Any) -> Any:
     if not numbers.is_whole(count):
         raise Refusal(f"integer() takes ints, not {describe(count)}")
-    count = numbers.to_int(numbers.minimum(numbers.maximum(count, 1), numbers.INT32[1]))
+    count = numbers.to_int(numbers.clamp(count, 1, numbers.INT32[1]))
     return _draw(stream, int, "integer", count, bounds=(0, numbers.span(count)[1] - 1))
 
 
@@ -371,6 +391,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     zip: sequences.make_zip,
     enumerate: sequences.make_enumerate,
     reversed: sequences.make_reversed,
+    itertools.product: _eager(itertools.product),
+    itertools.combinations: lambda values, r: _eager(itertools.combinations, r=r)(values),
     len: sequences.length,
     tuple: lambda values=(): sequences.unpacked(values),
     list: lambda values=(): list(sequences.unpacked(values)),

@@ -21,7 +21,7 @@ from torchrl_warp.python_rules.compiler.code import (
 from torchrl_warp.python_rules.compiler.flow import UNSET, Exits, Maybe, Path
 
 _RETURN, _RESULT = -1, "$result"  # the label after a function's end, and what it gives
-_KEEPS_NONE = {"copy", "return", "yield", "call", "build_tuple", "build_list", "operate"}
+_KEEPS_NONE = {"copy", "return", "yield", "call", "build_tuple", "build_list", "operate", "branch"}
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Frame:
                 raise refusal.at(*(code.place or (self.code,))) from None
             raise
         finally:
-            code.calls.pop()
+            code.calls.remove(self.code)
             code.guard, code.place = guard, place
         return self._variables[_RESULT]
 
@@ -123,23 +123,27 @@ class Frame:
 
     def _loop(self, header: int, start: Path) -> Exits:
         loop, code = self._body.loops[header], current()
-        code.guard, items = start.guard, None
         if not self._is_library:
             code.place = self.code, self._body.blocks[header][0].line
-        place = code.place
-        if loop.iterator:
-            items = sequences.items_of(start.variables[loop.iterator])
+        code.guard, place = start.guard, code.place
+        items = start.variables[loop.iterator] if loop.iterator else None
 
-        def turn(index: Any, path: Path) -> tuple[Path | None, Exits]:
-            self._next = items and items.item(index), True
+        def turn(item: Any, path: Path) -> tuple[Path | None, Exits]:
+            self._next = item, True
             exits = self._walk(self._block(header, path), loop.labels, header)
             code.place = place
             back = [path for target, path in exits if target == header]
             return flow.join(back) if back else None, [each for each in exits if each[0] != header]
 
-        exits = []
         assigned = loop.assigned | ({_RESULT} if self._step else set())
-        for target, path in flow.loop(items and items.count, start, assigned, turn):
+        if isinstance(items, sequences.Generator):
+            ends = items.drive(start, turn)
+        elif items is None:
+            ends = flow.loop(None, start, assigned, turn)
+        else:
+            ends = flow.loop(items.count, start, assigned, lambda i, p: turn(items.item(i), p))
+        exits = []
+        for target, path in ends:
             self._next = None, False
             exits += self._block(header, path) if target is None else [(target, path)]
         return exits
@@ -201,7 +205,7 @@ class Frame:
     def _execute(self, instruction: Instruction) -> Any:
         operation, _, names, detail, _ = instruction
         language, values = self._language, [self._read(name) for name in names]
-        if operation not in _KEEPS_NONE and operation != "branch":
+        if operation not in _KEEPS_NONE:
             values = [flow.surely(value) for value in values]
         match operation:
             case "copy":
@@ -251,7 +255,8 @@ class Frame:
             case "part":
                 return values[0][detail]
             case "getiter":
-                return sequences.items_of(values[0])
+                is_lazy = isinstance(values[0], sequences.Generator)
+                return values[0] if is_lazy else sequences.items_of(values[0])
             case "iternext":
                 return self._next
             case "jump":
@@ -288,7 +293,12 @@ class Frame:
         return self._language.call(function, *arguments, **named)
 
     def _yield(self, item: Any) -> None:
-        result = self._variables[_RESULT] = self._step(self._variables[_RESULT], item)
+        calls = current().calls
+        calls.remove(self.code)  # it is suspended, so another run of it is no recursion
+        try:
+            result = self._variables[_RESULT] = self._step(self._variables[_RESULT], item)
+        finally:
+            calls.append(self.code)
         stopped, going = flow.branch(self._until(result) if self._until else False)
         self._leave(_RETURN, stopped)
         if going is None:

@@ -38,7 +38,7 @@ def _limits(storage: Storage) -> numbers.Range:
 
 def _locate(storage: Storage, offset: Any) -> tuple[Any, range]:
     """An offset that cannot leave the storage, and the values that it can have."""
-    offset = numbers.minimum(numbers.maximum(offset, 0), storage.size - 1)
+    offset = numbers.clamp(offset, 0, storage.size - 1)
     (low, high), parts = numbers.span(offset), numbers.terms(offset)
     step = math.gcd(*(count for atom, count in parts.items() if atom is not None)) or 1
     return offset, range(low + (parts.get(None, 0) - low) % step, high + 1, step)

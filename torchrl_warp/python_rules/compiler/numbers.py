@@ -101,7 +101,7 @@ def terms(value: Any) -> dict[Any, int]:
 def cpp_type(of: type, bounds: Range) -> str:
     if of is int:
         return "int32_t" if within(bounds, INT32) else "int64_t"
-    return "uint64_t" if of is uint64 else of.__name__
+    return {uint64: "uint64_t", bool: "Flag", float: "float"}[of]
 
 
 def compute(of: type, template: str, *operands: Any, bounds: Any = None, cost: int = 1) -> Any:
@@ -226,6 +226,10 @@ minimum = functools.partial(_extreme, min, operator.lt)
 maximum = functools.partial(_extreme, max, operator.gt)
 
 
+def clamp(value: Any, low: Any, high: Any) -> Any:
+    return minimum(maximum(value, low), high)
+
+
 def compare(function: Any, a: Any, b: Any) -> Any:
     to = common_kind(a, b)
     if to is float:
@@ -242,6 +246,7 @@ def compare(function: Any, a: Any, b: Any) -> Any:
         order = operator.sub(to_int(b < 0), to_int(a < 0))
         unsigned = compare(function, to_uint64(a), to_uint64(b))
         return select(equal(order, 0), unsigned, compare(function, order, 0))
+    to = int if to is bool else to
     as_type = cpp_type(to, full_span(to) if to is float else hull(span(a), span(b)))
     return compute(bool, f"{as_type}({{0}}) {COMPARISONS[function]} {as_type}({{1}})", a, b)
 
@@ -392,7 +397,7 @@ def power(base: Any, exponent: Any) -> Any:
         multiply = functools.partial(binary, operator.mul)
         return functools.reduce(multiply, [base] * exponent)
     if to is not float:
-        return compute(to, "whole_power({0}, {1})", base, exponent, cost=20)
+        return compute(to, "whole_power({0}, {1})", base, to_int(exponent), cost=20)
     if known and base > 0:
         with np.errstate(over="ignore"):
             return rounded(np.power(base, to_float(exponent)))

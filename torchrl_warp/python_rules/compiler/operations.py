@@ -170,6 +170,8 @@ def get_attribute(owner: Any, name: str) -> Any:
         raise Refusal(f"no base class has {name!r}")
     if isinstance(owner, Array):
         return _array_attribute(owner, name)
+    if isinstance(owner, arrays.Stretch) and name in ("sum", "any", "all", "fill"):
+        return _Method(_Primitive(functions.ARRAY_METHODS[name], name), owner)
     if isinstance(owner, Stream):
         if name not in vars(Random) or name.startswith("__"):
             raise unknown(owner.description, name, (n for n in vars(Random) if n[0] != "_"))
@@ -217,6 +219,8 @@ def _is_known(value: Any) -> bool:
 
 
 def get_item(container: Any, index: Any) -> Any:
+    if isinstance(container, Array) and isinstance(index, Array | list):
+        return arrays.gather(container, index)
     if isinstance(container, Array):
         return arrays.part(container, index).read()
     if type(container) is dict:
@@ -230,6 +234,8 @@ def get_item(container: Any, index: Any) -> Any:
     if not isinstance(index, slice):
         return items.item(arrays.position(index, items.count, label))
     start, length, step = arrays.window(index, items.count, label)
+    if isinstance(length, Number):
+        raise Refusal(f"a slice of {label} must have a constant length")
     parts = [items.item(start + place * step) for place in range(length)]
     if isinstance(container, str):
         return "".join(parts)
@@ -252,6 +258,8 @@ def _look_up(table: dict[Any, Any], key: Any) -> Any:
 def set_item(container: Any, index: Any, value: Any) -> None:
     if not isinstance(container, Array):
         raise Refusal(f"only arrays can be written, not {describe(container)}: use np.array()")
+    if isinstance(index, Array) and index.kind is bool:
+        return arrays.assign_where(container, index, value)
     arrays.assign(arrays.part(container, index), value)
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchrl_warp.python_rules.compiler import arrays, flow, numbers
-from torchrl_warp.python_rules.compiler.code import Refusal, current, describe, fail_if
+from torchrl_warp.python_rules.compiler.code import Refusal, Unreachable, current, describe, fail_if
 from torchrl_warp.python_rules.compiler.memory import Array
 from torchrl_warp.python_rules.compiler.numbers import Number, kind
 
+_LEFT = "$left"  # the way by which a loop over a generator was left
 _MAX_SELECTED = 8  # beyond this, known numbers are looked up in a table
 
 
@@ -59,7 +60,32 @@ class Generator(SingleUse):
 
     def __init__(self, fold: Callable[[Any, Any, Any], Any]) -> None:
         super().__init__()
-        self.fold = fold
+        self._fold = fold
+
+    def fold(self, step: Any, result: Any, until: Any = None) -> Any:
+        self.use()
+        return self._fold(step, result, until)
+
+    def drive(self, start: flow.Path, turn: flow.Turn) -> flow.Exits:
+        """As `flow.loop`, for a `for` whose body runs wherever the generator yields."""
+        targets: list[Any] = []
+
+        def step(state: flow.Variables, item: Any) -> flow.Variables:
+            guard = current().guard
+            back, exits = turn(item, flow.Path(guard, state))
+            paths = [flow.Path(back.guard, state | back.variables)] if back else []
+            for target, path in exits:
+                targets.extend({target} - set(targets))
+                left = {_LEFT: targets.index(target) + 1}
+                paths.append(flow.Path(path.guard, state | path.variables | left))
+            if not paths:
+                raise Unreachable
+            joined, current().guard = flow.join(paths), guard
+            return flow.Variables(joined.variables)
+
+        first = flow.Variables(start.variables | {_LEFT: 0})
+        last = self.fold(step, first, lambda state: state[_LEFT] > 0)
+        return flow.dispatch(last[_LEFT], [(target, last) for target in (*targets, None)])
 
 
 class Growing(list[Any]):
@@ -99,6 +125,8 @@ def items_of(values: Any) -> Items:
         return values.items
     if isinstance(values, Array):
         return Items(values.shape[0], lambda index: values.at(index).read())
+    if isinstance(values, arrays.Stretch) and values.is_first_axis:
+        return Items(values.count, lambda index: values.part(index).read())
     if isinstance(values, range):
         return make_range(values.start, values.stop, values.step)
     if isinstance(values, frozenset | set | dict | str):
@@ -106,7 +134,7 @@ def items_of(values: Any) -> Items:
     if isinstance(values, tuple | list):
         return Items(len(values), lambda index: pick(values, index))
     if isinstance(values, Generator):
-        raise Refusal("a generator only serves sum, min, max, any, all, tuple and list")
+        raise Refusal("a generator cannot be used here: make a tuple of it, or use a loop")
     if not isinstance(values, Items):
         raise Refusal(f"cannot loop over {describe(values)}")
     return values
@@ -114,8 +142,7 @@ def items_of(values: Any) -> Items:
 
 def unpacked(values: Any) -> tuple[Any, ...]:
     if isinstance(values, Generator):
-        values.use()
-        return values.fold(lambda found, item: (*found, item), (), None)
+        return values.fold(lambda found, item: (*found, item), ())
     items = items_of(values)
     if isinstance(items.count, Number):
         raise Refusal("the length of a tuple must not depend on how the rules run")
