@@ -99,7 +99,8 @@ TW_FN Division<T> divide(T a, T b) {
     const T divisor = pick<T>(Mask(b == 0) | Mask(b == -1), 1, b), rest = a % divisor;
     const Mask above = Mask(rest != 0) & Mask((rest ^ divisor) < 0);
     const T negated = static_cast<T>(0 - static_cast<std::make_unsigned_t<T>>(a));
-    return {pick<T>(Mask(b == -1), negated, a / divisor - T(above)), rest + pick<T>(above, divisor, 0)};
+    return {pick<T>(Mask(b == -1), negated, a / divisor - T(above)),
+            rest + pick<T>(above, divisor, 0)};
   }
 }
 

@@ -1,5 +1,4 @@
 import math
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from .reference import CartPoleReference
 class CartPole(tw.Env):
     """Gymnasium's CartPole-v1: balance a pole by pushing its cart left or right."""
 
-    header = Path(__file__).with_name("cartpole.h")
+    header = "cartpole.h"
     reference = CartPoleReference
     drawing = staticmethod(draw)
     default_episode_length = 500

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 
+from torchrl_warp.checker.states import episode_keys
 from torchrl_warp.core.declaration import Field, Key
 from torchrl_warp.core.reference import Random, Reference
-from torchrl_warp.core.threefry import MASK, threefry
+from torchrl_warp.core.threefry import MASK
 from torchrl_warp.env.base import Env
 from torchrl_warp.kernels.layout import Leaf
 from torchrl_warp.python_rules.plain_row import PlainRow
@@ -34,7 +35,7 @@ class ReferenceRunner:
     def reset(self, states: TensorDictBase, rows: torch.Tensor) -> TensorDictBase:
         """The named fields that the episodes of `states` start with."""
         if self._pool is not None:
-            keys = [(low + _POOL_DRAWER & MASK, high) for low, high in _episode_keys(states)]
+            keys = [(low + _POOL_DRAWER & MASK, high) for low, high in episode_keys(states)]
             return self._pool[[Random(key, 0, 0).integer(len(self._pool)) for key in keys]]
         return self._fields(self._call("reset", states, rows, {}, self._state))
 
@@ -95,7 +96,7 @@ class ReferenceRunner:
             raise TypeError(f"the reference {self._reference.__name__} must define {rule}()")
         results = {key: _zeros(self._layout.slots[key].field, len(rows)) for key in wanted}
         clocks = states["episode", "clock"].tolist()
-        for i, (row, key) in enumerate(zip(rows.tolist(), _episode_keys(states), strict=True)):
+        for i, (row, key) in enumerate(zip(rows.tolist(), episode_keys(states), strict=True)):
             reference = self._reference()
             params = {name: values[row] for name, values in self._params.items()}
             given = {name: values[i] for name, values in inputs.items()}
@@ -112,9 +113,3 @@ class ReferenceRunner:
 
 def _zeros(field: Field, count: int) -> np.ndarray:
     return np.zeros((count, *field.shape), field.numpy_dtype)
-
-
-def _episode_keys(states: TensorDictBase) -> list[tuple[int, int]]:
-    books = states["episode"]
-    low, high = threefry((books["key"] & MASK).unbind(-1), (books["index"] & MASK, 0))
-    return list(zip(low.tolist(), high.tolist(), strict=True))

@@ -101,7 +101,7 @@ def terms(value: Any) -> dict[Any, int]:
 def cpp_type(of: type, bounds: Range) -> str:
     if of is int:
         return "int32_t" if within(bounds, INT32) else "int64_t"
-    return {uint64: "uint64_t", bool: "Flag", float: "float"}[of]
+    return "uint64_t" if of is uint64 else "float" if of is float else "Flag"  # see cpp.py
 
 
 def compute(of: type, template: str, *operands: Any, bounds: Any = None, cost: int = 1) -> Any:
