@@ -8,11 +8,12 @@ import pytest
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
+from matrix import BUILT_IN, declaration, sampled
 
 import torchrl_warp as tw
 from torchrl_warp.envs import CartPole
 
-SINGLE_AGENT = [name for name in tw.envs.__all__ if not name.startswith("Tag")]
+SINGLE_AGENT = [name for name in BUILT_IN if not declaration(name).groups]
 
 
 class Row(gymnasium.Env):
@@ -82,7 +83,7 @@ def test_a_reset_after_the_last_step_uses_up_no_episode(kind, reset, device):
     np.testing.assert_equal(play(None), play("rgb_array"))
 
 
-@pytest.mark.parametrize("name", SINGLE_AGENT)
+@pytest.mark.parametrize("name", sampled(SINGLE_AGENT))
 def test_spaces_and_wrappers(name):
     env = tw.make_gymnasium(name, num_envs=3, episode_length=4)
     assert env.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from checker.bazaar import Bazaar
+from matrix import BUILT_IN, declaration, sampled
 from pettingzoo import test as official
 from pettingzoo.utils import parallel_to_aec
 
@@ -13,19 +14,14 @@ import torchrl_warp as tw
 GAMES = {
     "TagGridWorld": {"episode_length": 20},
     "TagContinuous": {"episode_length": 20, "tagging_distance": 0.25},
-    Bazaar: {},
 }
-
-
-def test_every_built_in_game_is_listed():
-    assert {name for name in tw.envs.__all__ if tw.make(name).group_map} <= GAMES.keys()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:pettingzoo.test.api_test")  # advice on style
 @pytest.mark.filterwarnings("error::UserWarning:pettingzoo.test.parallel_test")
-@pytest.mark.parametrize("game", GAMES)
+@pytest.mark.parametrize("game", [*sampled(n for n in BUILT_IN if declaration(n).groups), Bazaar])
 def test_pettingzoos_own_tests(game, device):
-    make = functools.partial(tw.make_pettingzoo, game, device=device, **GAMES[game])
+    make = functools.partial(tw.make_pettingzoo, game, device=device, **GAMES.get(game, {}))
     official.parallel_api_test(make(), num_cycles=50)
     official.parallel_seed_test(make, num_cycles=50)
     official.api_test(parallel_to_aec(make()), num_cycles=50)

@@ -11,11 +11,13 @@ from torchrl_warp.__main__ import main
 from torchrl_warp.checker.scenario import default_configs
 from torchrl_warp.envs import Pendulum
 
+# Those in Python are held to their originals, in tests/envs.
+WITH_HEADERS = [name for name in tw.envs.__all__ if hasattr(getattr(tw.envs, name), "header")]
 SHORT = {"short": {"episode_length": 5}}
 
 
-@pytest.mark.parametrize("name", tw.envs.__all__)
-def test_every_built_in_environment(name):
+@pytest.mark.parametrize("name", WITH_HEADERS)
+def test_every_built_in_header(name):
     scenarios = tw.registered()[name].reference.scenarios
     report = tw.check_consistency(name, {"brief": {"episode_length": 20}, **scenarios}, num_envs=3)
     assert "reference against kernel" in report.compared

@@ -1,1 +1,1 @@
-"""What every environment promises. Each test runs on all of `tw.registered()`."""
+"""What every environment promises. tests/matrix.py says which ones each test runs on."""

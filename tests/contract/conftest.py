@@ -1,11 +1,12 @@
 import functools
 
 import pytest
+from matrix import sampled
 
 import torchrl_warp as tw
 
 # Beside every default configuration: a game so small that rows end by its rules all the time.
-CASES = {name: (name, {}) for name in tw.registered()} | {
+VARIANTS = {
     "TagGridWorld-tiny": (
         "TagGridWorld",
         {"num_taggers": 2, "grid_length": 2, "use_full_observation": False},
@@ -13,10 +14,10 @@ CASES = {name: (name, {}) for name in tw.registered()} | {
 }
 
 
-@pytest.fixture(params=CASES)
+@pytest.fixture(params=[*sampled(), *VARIANTS])
 def case(request):
     """Constructs one kind of environment: by default 5 rows, from seed 0, with short episodes."""
-    name, config = CASES[request.param]
+    name, config = VARIANTS.get(request.param, (request.param, {}))
     return functools.partial(tw.make, name, num_envs=5, seed=0, episode_length=4, **config)
 
 

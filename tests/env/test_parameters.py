@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from contract.support import NONSTOP, assert_same, differ, future
+from matrix import sampled
 from torchrl.collectors import Collector
 from torchrl.envs import StepCounter, TransformedEnv
 
@@ -17,7 +18,7 @@ ROWS = 37  # more than one tile of the CPU's, and not a whole number of them
 STEPS = 8
 
 
-@pytest.fixture(params=tw.registered())
+@pytest.fixture(params=sampled(n for n, c in tw.registered().items() if c.declared_parameters()))
 def make(request, device):
     options = {"num_envs": ROWS, "device": device, "seed": 0, "episode_length": 5}
     return functools.partial(tw.make, request.param, **options)

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from matrix import representatives
 
 import torchrl_warp as tw
 from torchrl_warp import envs, registry
@@ -48,7 +49,7 @@ def test_an_instance_is_told_from_a_name():
         tw.make(dict)
 
 
-@pytest.mark.parametrize("name", envs.__all__)
+@pytest.mark.parametrize("name", representatives())
 def test_a_copy_of_a_built_in_folder_stands_on_its_own(name, tmp_path, monkeypatch):
     built_in, package = getattr(envs, name), f"my_{name}"
     shutil.copytree(Path(inspect.getfile(built_in)).parent, tmp_path / package)

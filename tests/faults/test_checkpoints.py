@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 from contract.support import assert_same
+from matrix import BUILT_IN
 from tensordict.nn import TensorDictModule
 from torchrl.envs import RewardSum
 
 import torchrl_warp as tw
 
-BUILT_IN = tw.envs.__all__
 VERSION_1 = Path(__file__).parents[1] / "data/checkpoints_v1"
 
 
@@ -52,7 +52,7 @@ def test_a_new_process_continues_bit_for_bit(tmp_path, device):
         torch.testing.assert_close(resumed, next(iter(collector)).to_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", sorted(path.stem for path in VERSION_1.glob("*.pt")))
 def test_version_1_checkpoints_still_open(name, device):
     """Never remake these files: they stand for the ones that users hold."""
     saved = torch.load(VERSION_1 / f"{name}.pt", weights_only=True)

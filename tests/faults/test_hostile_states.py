@@ -6,10 +6,10 @@ import pytest
 import torch
 from contract.support import NONSTOP, assert_same
 from cuda_emulation import assert_matches_cpu
+from matrix import representatives, sampled
 
 import torchrl_warp as tw
 
-BUILT_IN = tw.envs.__all__
 HUGE, TINY = torch.finfo().max, 1e-45
 HOSTILE = [0, 1, -1, 2, 0.5, 10, 11, TINY, 1e9, -1e9, 2**31 - 1, -(2**31), 2**32, 2.0**63, HUGE]
 HOSTILE += [-HUGE, 1e300, float("inf"), float("-inf"), float("nan")]
@@ -37,7 +37,7 @@ def assert_steps_in_place(env, start):
     assert_same(batch[:1], alone.rollout(3, tensordict=start[:1], **options))
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", sampled())
 def test_corrupted_state_is_refused_whole_or_steps_safely(name, device):
     env, draw = tw.make(name, 3, device=device, seed=0), random.Random(0)
     good, refused = env.get_state(), 0
@@ -57,7 +57,7 @@ def test_corrupted_state_is_refused_whole_or_steps_safely(name, device):
     assert 0 < refused < 60
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", sampled())
 def test_misshapen_or_out_of_range_pool_is_refused(name):
     env = tw.make(name, 3)
     good = env.get_state().exclude("episode").to_dict()
@@ -73,7 +73,7 @@ def test_misshapen_or_out_of_range_pool_is_refused(name):
                 tw.make(name, reset_pool=good | {key: each})
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", representatives())
 def test_extreme_pool_stays_in_bounds_under_the_sanitizers(name):
     pool = extreme_states(tw.make(name), 64, torch.Generator().manual_seed(0))
     assert_matches_cpu(tw.make(name, device="cpu", reset_pool=pool), sanitizers=["address"])

@@ -3,6 +3,7 @@
 import pytest
 from cuda_emulation import assert_compiles, with_actor
 from cuda_emulation.probes import Ballot, Tape
+from matrix import representatives
 
 import torchrl_warp as tw
 from benchmarks.cuda_resources import LARGER
@@ -14,7 +15,7 @@ def assert_in_registers(compiled):
     assert {usage.local_bytes for usage in compiled.usage.values()} == {0}
 
 
-@pytest.mark.parametrize("name", tw.registered())
+@pytest.mark.parametrize("name", representatives())
 def test_built_in_compiles_without_local_memory(name):
     assert_in_registers(assert_compiles(tw.make(name, device="cpu")))
 

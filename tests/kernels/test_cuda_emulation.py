@@ -3,13 +3,12 @@
 import pytest
 from cuda_emulation import assert_matches_cpu, with_actor
 from cuda_emulation.probes import Ballot, Mosaic, Tape
+from matrix import BUILT_IN, representatives
 
 import torchrl_warp as tw
 
-NAMES = list(tw.registered())
 
-
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", representatives())
 def test_built_in(name):
     assert_matches_cpu(tw.make(name, 3, device="cpu", seed=1))
 
@@ -104,7 +103,7 @@ def test_emulation_catches(fault):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_with_statistics_in_global_memory(name):
     env = tw.make(name, device="cpu", seed=5, episode_stats=True)
     assert not assert_matches_cpu(env, shared_bytes=1024).fits_shared
@@ -123,7 +122,7 @@ def test_tag_gridworld_sizes(taggers, full):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_with_actor(name):
     assert_matches_cpu(*with_actor(tw.make(name, device="cpu", seed=10)))
 

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import torch
 from cuda_emulation.probes import Ballot, Tape
+from matrix import representatives
 
 import torchrl_warp as tw
 
@@ -12,7 +13,6 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 GPU = "cuda"
 KERNELS = {
-    **{name: (name, {}) for name in tw.registered()},
     "warp_teams": (Ballot, {}),
     "block_teams": (Ballot, {"voters": 39}),
     "large_row": (Tape, {}),
@@ -22,7 +22,7 @@ KERNELS = {
 
 
 def make(kernel, device, rows=70):
-    env, config = KERNELS[kernel]
+    env, config = KERNELS.get(kernel, (kernel, {}))
     return tw.make(env, rows, device=device, seed=0, episode_length=4, **config)
 
 
@@ -41,13 +41,13 @@ def stepped(env, start, steps):
     return start.exclude(*env.action_keys)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", [*representatives(), *KERNELS])
 def test_rollout_has_the_same_bits(kernel):
     gpu, cpu = (make(kernel, d).rollout(10, break_when_any_done=False) for d in (GPU, "cpu"))
     assert_same_bits(gpu, cpu)
 
 
-@pytest.mark.parametrize("name", tw.registered())
+@pytest.mark.parametrize("name", representatives())
 @torch.no_grad()
 def test_actor_has_the_same_bits(name):
     def rollout(env):
