@@ -1,5 +1,6 @@
 // Python's arithmetic, where it differs from that of C++. Every function takes any value: the
 // generated code reports a bad one itself, and computes some results only to discard them.
+// Its truths have the type `Flag`: a `Mask` in straight code, and otherwise a bool.
 #pragma once
 
 #include "engine/row.h"
@@ -52,6 +53,23 @@ TW_FN T pick(Mask condition, std::type_identity_t<T> a, std::type_identity_t<T> 
 }
 #endif
 
+// Whether a 0 or 1 is 1. GCC would turn a comparison into a cast that it does not vectorise.
+template <class Flag>
+TW_FN Flag from_bit(int32_t bit) {
+  if constexpr (std::is_same_v<Flag, bool>) {
+    return bit;
+  } else {
+    return bit_cast<Flag>(-bit);
+  }
+}
+
+// GCC does not vectorise shifting a 64-bit constant, so lanes add a zero that it cannot see.
+template <class Flag>
+TW_FN uint64_t as_variable(const Row& row, uint64_t constant) {
+  return std::is_same_v<Flag, bool> ? constant
+                                    : constant + (static_cast<uint32_t>(row.clock) >> 31);
+}
+
 template <class T>
 TW_FN void set(T& element, auto value) {
   element = static_cast<T>(value);
@@ -68,10 +86,15 @@ TW_FN T from_start(T index, int size) {
   return index + (index >> (8 * sizeof(T) - 1) & size);
 }
 
-// For sizes below 2^51. Before AVX-512, no vector instruction converts 64-bit integers.
-TW_FN float medium_to_float(int64_t x) {
-  constexpr double kShift = 0x1.8p52;
-  return static_cast<float>(bit_cast<double>(bit_cast<int64_t>(kShift) + x) - kShift);
+// By halves, because before AVX-512 no vector instruction converts 64-bit integers.
+template <class T>
+TW_FN double to_double(T x) {
+  constexpr uint64_t kBias = std::is_signed_v<T> ? uint64_t{1} << 63 : 0;
+  const auto exactly = [](uint64_t half) TW_INLINE {
+    return bit_cast<double>(bit_cast<uint64_t>(0x1p52) | half) - 0x1p52;
+  };
+  const uint64_t bits = static_cast<uint64_t>(x) ^ kBias;
+  return (exactly(bits >> 32) - (kBias >> 32)) * 0x1p32 + exactly(bits & UINT32_MAX);
 }
 
 // Before AVX-512, no vector instruction counts bits.
@@ -113,14 +136,21 @@ TW_FN Division<float> divide(float a, float b) {
   return {static_cast<float>(::rint((a - rest) / divisor)), copysign(static_cast<float>(rest), b)};
 }
 
-template <class T>
-TW_FN T floor_divide(T a, T b) {
-  return divide(a, b).quotient;
-}
-
-template <class T>
-TW_FN T modulo(T a, T b) {
-  return divide(a, b).remainder;
+// For sizes up to 2^50. Lanes divide as doubles, because vectors do not divide integers.
+template <class Flag, class T>
+TW_FN Division<T> divide_small(T a, T b) {
+  if constexpr (std::is_same_v<Flag, bool>) {
+    return divide<T>(a, b);
+  } else {
+    constexpr double kShift = 0x1.8p52;
+    const auto whole = [](double x) TW_INLINE {
+      return static_cast<T>(bit_cast<int64_t>(x + kShift) - bit_cast<int64_t>(kShift));
+    };
+    const double dividend = to_double<int64_t>(a);
+    const double divisor = to_double<int64_t>(pick<T>(Flag(b == 0), 1, b));
+    const double quotient = ::floor(dividend / divisor);
+    return {whole(quotient), whole(dividend - quotient * divisor)};
+  }
 }
 
 TW_FN uint64_t whole_power(uint64_t base, uint64_t exponent) {

@@ -142,6 +142,8 @@ STRAIGHT = [
     "c = (b[0] << 9 & ~EDGE | 1 << 60 + i) >> 50; (c, (b[0] - b[1]) >> 58, (b[0] & -b[0]) % 1000)",
     "(b[0] > b[1], b[0] > n, b[i % 2] * 3 % 7, (tw.math.uint64(n) >> 60) + n > 5)",
     "((n + 2**40) * n >> 38, (n * 2**31 + 5) / 2**30, n * 2**40 // -(2**41), (n << 40) % 1001)",
+    "((n + 1) % 7, (n - 2**33) // 7 % 100, n % 2 == 1, n & 1 < i & 1, (n & 1) != on[0], n // 4)",
+    "(float(b[0]) / 2**64, (n << 59) / 2**60)",
     # Draws
     "r = self.random(i); (r.integer(-3, 4), r.choice(on | (v == v.max())), r.integer(count=5))",
     "r = self.random(); a = r.uniform() if n > 0 else 0.0; (a, r.bits() >> 20, r.normal())",

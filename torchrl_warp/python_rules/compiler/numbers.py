@@ -22,6 +22,10 @@ COMPARISONS: dict[Any, str] = {
 }
 _RING = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
 _LOGIC = {operator.and_: "&", operator.or_: "|", operator.xor: "^"}
+_SHIFTS = {operator.lshift: "<<", operator.rshift: ">>"}
+_DIVISIONS = {operator.floordiv: "quotient", operator.mod: "remainder"}
+_EXACT_IN_DOUBLE = -(2**50), 2**50
+_MAX_TERMS = 8
 _KINDS: tuple[type, ...] = (bool, int, uint64, float)  # where two meet, the result is of the later
 _MAX_MULTIPLIED_POWER = 16
 
@@ -129,8 +133,7 @@ def to_float(value: Any) -> Any:
         return rounded(value)
     if value.kind is float:
         return value
-    medium = within(span(value), (-(2**50), 2**50)) and not within(span(value), INT32)
-    return compute(float, "medium_to_float({0})" if medium else "float({0})", value)
+    return compute(float, "{0}" if within(span(value), INT32) else "to_double({0})", value)
 
 
 def to_int(value: Any) -> Any:
@@ -191,6 +194,8 @@ def select(condition: Any, a: Any, b: Any) -> Any:
         a, b = True if a is condition else a, False if b is condition else b
         if a is True or b is False:
             return condition | b if a is True else condition & a
+        if a is False or b is True:
+            return select(negate(condition), b, a)
         return (condition & a) | (negate(condition) & b)
     bounds = full_span(to) if to is float else hull(span(a), span(b))
     template = f"pick<{cpp_type(to, bounds)}>({{0}}, {{1}}, {{2}})"
@@ -246,9 +251,21 @@ def compare(function: Any, a: Any, b: Any) -> Any:
         order = operator.sub(to_int(b < 0), to_int(a < 0))
         unsigned = compare(function, to_uint64(a), to_uint64(b))
         return select(equal(order, 0), unsigned, compare(function, order, 0))
-    to = int if to is bool else to
+    if to is not float and within(hull(span(a), span(b)), (0, 1)):
+        return _compare_bits(function, *(_as_flag(each) for each in (a, b)))
     as_type = cpp_type(to, full_span(to) if to is float else hull(span(a), span(b)))
     return compute(bool, f"{as_type}({{0}}) {COMPARISONS[function]} {as_type}({{1}})", a, b)
+
+
+def _as_flag(bit: Any) -> Any:
+    if not isinstance(bit, Number):
+        return bool(bit)
+    return bit if bit.kind is bool else compute(bool, "from_bit<Flag>(int32_t({0}))", bit)
+
+
+def _compare_bits(function: Any, a: Any, b: Any) -> Any:
+    when_set, when_clear = (select(b, function(x, 1), function(x, 0)) for x in (1, 0))
+    return select(a, when_set, when_clear)
 
 
 def equal(a: Any, b: Any) -> Any:
@@ -285,11 +302,11 @@ def binary(function: Any, a: Any, b: Any) -> Any:
         raise Refusal(f"{name!r} of bools is ambiguous: convert one with int()")
     if function is operator.pow:
         return power(a, b)
-    if function in (operator.truediv, operator.floordiv, operator.mod):
+    if function is operator.truediv or function in _DIVISIONS:
         fail_if(equal(b, 0), ZeroDivisionError, "division by zero")
     if to is float:
         return _floats(function, to_float(a), to_float(b))
-    if function in (operator.lshift, operator.rshift):
+    if function in _SHIFTS:
         outside = b < 0 if known else is_outside(b, (0, 63))
         fail_if(outside, ValueError, "a shift count must be from 0 to 63")
         to, b = common_kind(a, 0), assume(b, (0, 63), outside)
@@ -308,15 +325,13 @@ def _logic(function: Any, a: Any, b: Any) -> Any:
 
 
 def _floats(function: Any, a: Any, b: Any) -> Any:
-    named = {operator.floordiv: "floor_divide", operator.mod: "modulo"}
-    symbol = {**_RING, operator.truediv: "/"}.get(function)
-    if not symbol and function not in named:
+    if function in _LOGIC or function in _SHIFTS:
         raise Refusal(f"{function.__name__.strip('_')!r} takes ints, not floats")
-    if isinstance(a, Number) or isinstance(b, Number):
-        return (
-            compute(float, f"{{0}} {symbol} {{1}}", a, b) if symbol else real(named[function], a, b)
-        )
-    return rounded(function(a, b))  # rounding twice is exact for these
+    if not isinstance(a, Number) and not isinstance(b, Number):
+        return rounded(function(a, b))  # rounding twice is exact for these
+    if function in _DIVISIONS:
+        return compute(float, f"divide({{0}}, {{1}}).{_DIVISIONS[function]}", a, b, cost=20)
+    return compute(float, f"{{0}} {_RING.get(function, '/')} {{1}}", a, b)
 
 
 def _int_span(function: Any, a: Range, b: Range) -> Range:
@@ -359,25 +374,33 @@ def _ints(function: Any, to: type, a: Any, b: Any) -> Any:
     wraps = not within(bounds, full_span(to))
     bounds = full_span(to) if wraps else bounds
     as_type = cpp_type(to, hull(bounds, span(a), span(b)))
-    if function in (operator.floordiv, operator.mod):
-        if function is operator.mod and within(span(a), (0, span(b)[0] - 1)):
-            return a
-        plain = span(a)[0] >= 0 < span(b)[0]
-        names = {operator.floordiv: ("/", "floor_divide"), operator.mod: ("%", "modulo")}[function]
-        if not plain:
-            wide = cpp_type(to, hull(span(a), span(b), (0, -span(a)[0])))
-            return compute(to, f"{names[1]}<{wide}>({{0}}, {{1}})", a, b, bounds=bounds, cost=8)
-        symbol = names[0]
-    elif function in (operator.lshift, operator.rshift):
-        symbol = "<<" if function is operator.lshift else ">>"
+    if function in _DIVISIONS:
+        return _divided(function, a, b, bounds, as_type)
+    if function in _SHIFTS:
         as_type = "int64_t" if as_type == "int32_t" and span(b)[1] > 31 else as_type
-    else:
-        symbol = {**_RING, **_LOGIC}[function]
+        if as_type != "int32_t" and not isinstance(a, Number):
+            a = compute(to, "as_variable<Flag>(row, {0})", a, bounds=hull(span(a), (0, 1)))
     as_type = "uint64_t" if wraps else as_type  # C++ defines overflow only without a sign
+    symbol = (_RING | _LOGIC | _SHIFTS)[function]
     result = compute(to, f"{as_type}({{0}}) {symbol} {as_type}({{1}})", a, b, bounds=bounds)
-    if isinstance(result, Number) and parts and len(parts) <= 8:
+    if isinstance(result, Number) and parts and len(parts) <= _MAX_TERMS:
         result.terms = parts
     return result
+
+
+def _divided(function: Any, a: Any, b: Any, bounds: Range, as_type: str) -> Any:
+    is_modulo, known = function is operator.mod, not isinstance(b, Number)
+    if is_modulo and within(span(a), (0, span(b)[0] - 1)):
+        return a
+    if known and b > 0 and b.bit_count() == 1:
+        return a & (b - 1) if is_modulo else binary(operator.rshift, a, b.bit_length() - 1)
+    if known and as_type == "int32_t" and span(a)[0] >= 0 < b:
+        template = "{0} % {1}" if is_modulo else "{0} / {1}"
+    elif (known and as_type == "int32_t") or not within(hull(span(a), span(b)), _EXACT_IN_DOUBLE):
+        template = f"divide<{as_type}>({{0}}, {{1}}).{_DIVISIONS[function]}"
+    else:
+        template = f"divide_small<Flag, {as_type}>({{0}}, {{1}}).{_DIVISIONS[function]}"
+    return compute(common_kind(a, b), template, a, b, bounds=bounds, cost=8)
 
 
 def power(base: Any, exponent: Any) -> Any:
