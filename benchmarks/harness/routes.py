@@ -20,11 +20,12 @@ def kernel(env: tw.Env, policy: Any, steps: int) -> Job | None:
     route = planner.plan(env, policy, {})
     if (pipeline := route.pipeline) is None or (actions := route.actions) is None:
         return None
-    batch = Batch(pipeline.stepper, steps)
-    layout = actions.load_actor()[1] if actions.load_actor else env.engine.layout
+    start = env.reset()
+    batch = Batch(pipeline, steps)
+    layout = actions.load_actor()[1] if actions.load_actor else pipeline.layout
     root, after = batch.allocate_leaves(layout.root), batch.allocate_leaves(layout.next, ("next",))
     return Job(
-        lambda: in_kernel.run(pipeline, actions, range(steps), steps, root, after),
+        lambda: in_kernel.run(pipeline, actions, start, range(steps), steps, root, after),
         env.num_envs * steps,
     )
 

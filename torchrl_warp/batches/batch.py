@@ -10,7 +10,7 @@ from torchrl_warp.compat.tree import Tree, flatten
 from torchrl_warp.core.declaration import Key
 from torchrl_warp.kernels.layout import Leaf
 from torchrl_warp.runtime import memory
-from torchrl_warp.runtime.stepper import Stepper
+from torchrl_warp.transforms.pipeline import Pipeline
 
 
 class Format:
@@ -34,18 +34,18 @@ class Batch:
 
     def __init__(
         self,
-        stepper: Stepper,
+        pipeline: Pipeline,
         steps: int,
         template: Format | None = None,
         reused: Mapping[Key, Any] | None = None,
     ) -> None:
-        engine = stepper.engine
+        engine, layout = pipeline.engine, pipeline.layout
         self.rows, self.steps, self.device = engine.rows, steps, engine.device
         self.values: dict[Key, Any] = {}
-        self.dims = dict(engine.layout.group_dims)
+        self.dims = dict(layout.group_dims)
         self.template = template
-        self._recycler, self._reused = stepper.recycler, reused or {}
-        nbytes = self.rows * steps * engine.layout.step_bytes
+        self._recycler, self._reused = pipeline.stepper.recycler, reused or {}
+        nbytes = self.rows * steps * layout.step_bytes
         memory.require(f"a batch of {self.rows:,} x {steps:,} steps", nbytes, self.device)
 
     def allocate(self, key: Key, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:

@@ -11,7 +11,7 @@ from tensordict.utils import expand_as_right
 from torchrl_warp.batches.batch import Batch
 from torchrl_warp.compat.tree import flatten, put
 from torchrl_warp.kernels.layout import Layout
-from torchrl_warp.runtime.engine import ActionSource, Engine, Tensors
+from torchrl_warp.runtime.engine import ActionSource, Tensors
 from torchrl_warp.transforms.pipeline import Pipeline
 from torchrl_warp.transforms.stages import Primer
 
@@ -34,7 +34,7 @@ class KernelActions:
 class KernelPolicy(Protocol):
     """A policy that a kernel may be able to run by itself."""
 
-    def kernel_actions(self, engine: Engine) -> KernelActions | str:
+    def kernel_actions(self, pipeline: Pipeline) -> KernelActions | str:
         """How the kernel runs it right now, or the reason why it cannot."""
 
     def attach_gradients(self, batch: TensorDictBase) -> None:
@@ -44,43 +44,45 @@ class KernelPolicy(Protocol):
 def run(
     pipeline: Pipeline,
     actions: KernelActions,
+    start: TensorDictBase,
     steps: range,
     resets: int,
     root: Tensors = (),
     next: Tensors = (),
-) -> Tensors:
-    """Runs `steps` in calls short enough to interrupt, and returns the view after them."""
-    engine = pipeline.stepper.engine
+) -> TensorDictBase:
+    """Runs `steps` in calls short enough to interrupt, and returns the TensorDict after them."""
+    engine, layout = pipeline.engine, pipeline.layout
     kernel, _ = actions.load_actor() if actions.load_actor else (None, None)
     weights = 0 if kernel is None else sum(weight.numel() for weight in actions.inputs)
     rows = max(engine.rows, _LEAST_ROWS[engine.device.type])
-    work = rows * (engine.layout.words + engine.layout.agents * weights // 16)
+    work = rows * (layout.words + layout.agents * weights // 16)
     stride = max(_WORK_PER_CALL[engine.device.type] // work, 1)
     for first in range(0, len(steps), stride):
         if first:
             engine.check()  # or a GPU would be handed every call at once
         part = steps[first : first + stride]
-        view = engine.rollout(
-            actions.source, actions.inputs, part, resets, root=root, next=next, kernel=kernel
-        )
-    return view
+        arguments = actions.source, actions.inputs, part, resets
+        view = pipeline.call(engine.rollout, start, *arguments, root=root, next=next, kernel=kernel)
+        start = pipeline.view_tree.build_over(view, start)
+    return start
 
 
 def fill(
     pipeline: Pipeline, batch: Batch, actions: KernelActions, start: TensorDictBase, resets: int
 ) -> TensorDictBase:
     """Runs every step, and returns the TensorDict that follows them."""
-    layout = actions.load_actor()[1] if actions.load_actor else pipeline.stepper.engine.layout
+    layout = actions.load_actor()[1] if actions.load_actor else pipeline.layout
     is_given = actions.source is ActionSource.GIVEN
     after = batch.allocate_leaves(layout.next, ("next",))
     if is_given:
         batch.values.update(zip((leaf.key for leaf in layout.actions), actions.inputs, strict=True))
     root = batch.allocate_leaves(layout.view if is_given else layout.root)
-    view = run(pipeline, actions, range(batch.steps), resets, root, after)
-    following = pipeline.stepper.view_tree.build_over(view, start)
-    for primer in pipeline.stages:
-        assert isinstance(primer, Primer)
-        _fill_primed(primer, batch, following)
+    following = run(pipeline, actions, start, range(batch.steps), resets, root, after)
+    for stage in pipeline.stages:
+        if isinstance(stage, Primer):
+            _fill_primed(stage, batch, following)
+        else:
+            stage.calls.step(following, following)  # an ActionMask, for the spec's sake
     # Whatever else the start holds is carried through unchanged.
     for key, value in flatten(following, batch.dims).items():
         if key not in batch.values and batch.wants(key):
@@ -101,19 +103,18 @@ def _fill_primed(primer: Primer, batch: Batch, following: TensorDictBase) -> Non
         put(following, key, values[:, -1].clone())
 
 
-def steps_until_done(pipeline: Pipeline, actions: KernelActions, limit: int) -> int:
+def steps_until_done(
+    pipeline: Pipeline, actions: KernelActions, start: TensorDictBase, limit: int
+) -> int:
     """Finds when the first row will finish, by a trial that writes no batch and is undone."""
-    store = pipeline.stepper.engine.store
-    saved, clock = store.words.clone(), store.read(("clock",))
-    taken = 0
-    try:
+    store, taken = pipeline.engine.store, 0
+    clock = store.read(("clock",))
+    with pipeline.trial():
         while taken < limit:
             steps = range(taken, min(2 * taken + 16, taken + 4096, limit))
             is_given = actions.source is ActionSource.GIVEN
-            run(pipeline, actions, steps if is_given else range(len(steps)), 0)
-            if (done := pipeline.stepper.engine.finished()).any():
+            start = run(pipeline, actions, start, steps if is_given else range(len(steps)), 0)
+            if (done := start["done"].squeeze(-1)).any():
                 return max(int((store.read(("clock",)) - clock)[done].min()), 1)
             taken = steps.stop
-        return limit
-    finally:
-        store.words.copy_(saved)
+    return limit

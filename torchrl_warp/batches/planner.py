@@ -79,5 +79,5 @@ def _kernel_actions(pipeline: Pipeline, policy: Any) -> KernelActions | str:
     if isinstance(policy, KernelActions):
         return policy
     if issubclass(type(policy), KernelPolicy):  # by class: wrappers forward unknown attributes
-        return policy.kernel_actions(pipeline.stepper.engine)
+        return policy.kernel_actions(pipeline)
     return "kernels cannot run this policy"

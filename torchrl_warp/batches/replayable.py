@@ -67,7 +67,7 @@ class _UnknownError(Exception):
 
 def frozen(pipeline: Pipeline, policy: Any, vouched: bool) -> list[Any] | str:
     """Addresses, shapes and settings, or the reason why a replay might go wrong."""
-    engine = pipeline.stepper.engine
+    engine = pipeline.engine
     walk = _Walk(engine.device, vouched)
     if pytorch.has_global_hooks() and not vouched:
         return "there are global forward hooks"

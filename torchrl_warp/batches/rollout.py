@@ -81,7 +81,7 @@ def _fast_rollout(
     pipeline, actions = route.pipeline, route.actions
     assert pipeline is not None
     # A batch that is too large is refused before the reset.
-    batch = None if stops_early else Batch(pipeline.stepper, steps)
+    batch = None if stops_early else Batch(pipeline, steps)
     if auto_reset:
         start = env.reset(tensordict, set_state=set_state)
     elif tensordict is None:
@@ -93,7 +93,7 @@ def _fast_rollout(
 
     if batch is None:
         assert actions is not None
-        batch = Batch(pipeline.stepper, in_kernel.steps_until_done(pipeline, actions, steps))
+        batch = Batch(pipeline, in_kernel.steps_until_done(pipeline, actions, start, steps))
         if actions.source is ActionSource.GIVEN:
             taken = [each[:, : batch.steps].contiguous() for each in actions.inputs]
             actions = dataclasses.replace(actions, inputs=taken)

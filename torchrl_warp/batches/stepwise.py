@@ -27,15 +27,15 @@ class Loop:
     """
 
     def __init__(self, pipeline: Pipeline, policy: Any, checks_flags: bool) -> None:
-        self._pipeline, self._stepper = pipeline, pipeline.stepper
+        self._pipeline, self._engine, layout = pipeline, pipeline.engine, pipeline.layout
+        self._read_step = pipeline.stepper.read_step
         self._calls = [stage.calls for stage in pipeline.stages]
-        self._engine = engine = self._stepper.engine
-        self.after_leaves = () if self._calls else engine.layout.next
-        self._done_index = engine.layout.next.index(engine.layout.flags[0])
+        self.after_leaves = () if self._calls else layout.next
+        self._done_index = [leaf.key for leaf in layout.next].index(("done",))
         self._checks_flags = checks_flags
         read = {as_key(key) for key in getattr(policy, "in_keys", ())}
         self._rewritten = {as_key(key) for key in getattr(policy, "out_keys", ())} - read
-        self._shown = {leaf.key for leaf in engine.layout.view}
+        self._shown = {leaf.key for leaf in layout.view}
         self._view: Tensors = ()
         self._after: TensorDictBase | torch.Tensor | None = None
 
@@ -46,7 +46,7 @@ class Loop:
 
     def fill(self, batch: Batch, act: Policy, start: TensorDictBase, resets: int) -> TensorDictBase:
         """Returns the TensorDict that follows the last step."""
-        recorder = Recorder(batch, self.after_leaves, self._engine.layout.step_bytes)
+        recorder = Recorder(batch, self.after_leaves, self._pipeline.layout.step_bytes)
         following = self.run(recorder, act, start, batch.steps, resets)
         recorder.finish()
         return following
@@ -61,32 +61,32 @@ class Loop:
         return root
 
     def _step(self, recorder: Recorder | Tape, root: TensorDictBase, restart: bool) -> Any:
-        stepper, count = self._stepper, len(self.after_leaves)
-        outputs = self._engine.step(*stepper.read_step(root), restart)
+        pipeline, count = self._pipeline, len(self.after_leaves)
+        outputs = pipeline.call(self._engine.step, root, *self._read_step(root), restart)
         recorder.add(root, self._view, outputs[:count])
         self._view, self._after = outputs[count:] or outputs, outputs[self._done_index]
-        following = stepper.view_tree.build_over(self._view, root)
-        if restart and not self._pipeline.is_bare:
+        following = pipeline.view_tree.build_over(self._view, root)
+        if restart and not pipeline.is_bare:
             self._clear_extras(following, self._shown, self._after)
         return following
 
     def _step_with_stages(
         self, recorder: Recorder | Tape, root: TensorDictBase, restart: bool
     ) -> TensorDictBase:
-        stepper, given = self._stepper, shallow_copy(root)
+        pipeline, given = self._pipeline, shallow_copy(root)
         for calls in reversed(self._calls):
             given = calls.invert(given) if calls.invert else given
         outputs: Sequence[torch.Tensor] = ()
         if (mask := find(given, ("_step",))) is not None and not mask.any():
-            after = with_preset(skipped_step(self._pipeline.env, given), root)
+            after = with_preset(skipped_step(pipeline.env, given), root)
         else:
-            outputs = self._engine.step(*stepper.read_step(given), False)
-            after = with_preset(stepper.next_tree.build(outputs), given)
+            outputs = pipeline.call(self._engine.step, given, *self._read_step(given), False)
+            after = with_preset(pipeline.next_tree.build(outputs), given)
             for calls in self._calls:
                 after = calls.step(given, after)
 
         put(root, ("next",), after)
-        following = self._pipeline.env.step_mdp(root)
+        following = pipeline.env.step_mdp(root)
         for calls in self._calls:
             if calls.after_step_mdp:
                 root, following = calls.after_step_mdp(root, following)
@@ -94,15 +94,19 @@ class Loop:
         self._after, self._view = after, ()
         done = find(following, ("done",))
         if restart and (not self._checks_flags or done.any()):
-            self._restart(following, done.contiguous())
+            shown = pipeline.next_tree.build(outputs) if outputs else following
+            self._restart(following, shown, done.contiguous())
         return following
 
-    def _restart(self, following: TensorDictBase, done: torch.Tensor) -> None:
-        engine = self._engine
+    def _restart(
+        self, following: TensorDictBase, shown: TensorDictBase, done: torch.Tensor
+    ) -> None:
+        """`shown` is the step's result as the kernel gave it."""
+        pipeline, engine = self._pipeline, self._engine
         given = new_tensordict({"_reset": done}, engine.shape, engine.device)
         for calls in reversed(self._calls):
             given = calls.before_reset(given) if calls.before_reset else given
-        view = self._stepper.view_tree.build(engine.reset(done))
+        view = pipeline.view_tree.build(pipeline.call(engine.reset, shown, done))
         for calls in self._calls:
             view = calls.reset(given, view) if calls.reset else view
         firsts, self._view = flatten(view), []

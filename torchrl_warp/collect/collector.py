@@ -164,9 +164,9 @@ class Collector(ResumableCollector):
     def _collect(self, route: planner.Route) -> Batch:
         pipeline, steps, start = route.pipeline, self.frames_per_batch, self.carried
         assert pipeline is not None
-        engine = pipeline.stepper.engine
+        engine = pipeline.engine
         reused = None if self._last is None else flatten(self._last)
-        batch = Batch(pipeline.stepper, steps, self._format, reused)
+        batch = Batch(pipeline, steps, self._format, reused)
         ids = start.get(IDS).to(engine.device, copy=True) if self.track_traj_ids else None
 
         self._uncaptured = route.uncaptured_reason

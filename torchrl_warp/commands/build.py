@@ -45,7 +45,7 @@ def _kernels(env: Env, arguments: argparse.Namespace) -> dict[str, tuple[Layout,
     kernels = {"": (env.engine.layout, ActorCode())}
     for hidden in arguments.actor:
         shape = MLPActor(env, hidden, arguments.activation).architecture
-        if reason := actor_kernel.unfit_reason(shape, env.engine):
+        if reason := actor_kernel.unfit_reason(shape, env.engine.layout):
             print(f"the actor {hidden} needs no kernel: {reason}", file=sys.stderr)
         else:
             kernels[f" with actor {hidden}"] = actor_kernel.generate(shape, env.engine.layout)

@@ -22,8 +22,9 @@ from torchrl_warp.policies import gradients, heads, kernel
 from torchrl_warp.policies.interface import Interface, of_env
 from torchrl_warp.policies.kernel import ACTIVATIONS, Architecture
 from torchrl_warp.policies.network import Network, make_layers
-from torchrl_warp.runtime.engine import ActionSource, Engine
+from torchrl_warp.runtime.engine import ActionSource
 from torchrl_warp.runtime.native_env import native_base
+from torchrl_warp.transforms.pipeline import Pipeline
 
 
 def _modules(network: Network) -> list[nn.Module]:
@@ -138,8 +139,8 @@ class MLPActor(Sequential):
         )
         return ActionSource.GREEDY_ACTOR if greedy else None
 
-    def _reason(self, engine: Engine, traits: list[Any], weights: list[Any]) -> str | None:
-        device = engine.device
+    def _reason(self, pipeline: Pipeline, traits: list[Any], weights: list[Any]) -> str | None:
+        device = pipeline.engine.device
         if type(self).forward is not MLPActor.forward or traits != self._as_built:
             return "the actor has been hooked or altered"
         if has_global_hooks():
@@ -153,15 +154,16 @@ class MLPActor(Sequential):
             for weight in weights
         ):
             return f"the weights are not plain float32 tensors on {device}"
-        return kernel.unfit_reason(self.architecture, engine)
+        return kernel.unfit_reason(self.architecture, pipeline.layout)
 
-    def kernel_actions(self, engine: Engine) -> KernelActions | str:
+    def kernel_actions(self, pipeline: Pipeline) -> KernelActions | str:
         traits, weights = self._inspect()
-        if reason := self._reason(engine, traits, weights):
+        if reason := self._reason(pipeline, traits, weights):
             return reason
         if (source := self._source()) is None:
             return f"kernels have no exploration type {exploration_type()}"
-        load = functools.partial(kernel.load, self.architecture, engine)
+        generate = functools.partial(kernel.generate, self.architecture, pipeline.layout)
+        load = functools.partial(pipeline.load_kernel, self.architecture, generate)
         return KernelActions(source, [weight.detach() for weight in weights], load)
 
     def unfused_reason(self, env: EnvBase) -> str | None:

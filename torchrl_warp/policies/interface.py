@@ -1,5 +1,6 @@
 """What each of an actor's networks reads and decides, with or without transforms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -30,6 +31,27 @@ def of_layout(layout: Layout) -> tuple[Interface, ...]:
     return tuple(
         Interface(prefix, tuple(observation_fields(group.observation, None).items()), group.action)
         for prefix, group in layout.groups_by_prefix.items()
+    )
+
+
+def fits(interfaces: Sequence[Interface], layout: Layout) -> bool:
+    """Whether there is one for each group, and a row of this layout has all that it reads."""
+    groups, shown = layout.groups_by_prefix, {leaf.key: leaf.field for leaf in layout.view}
+    return [each.prefix for each in interfaces] == list(groups) and all(
+        _choices(each.action) == _choices(groups[each.prefix].action)
+        and all(_is_like(field, shown.get((*each.prefix, *key))) for key, field in each.inputs)
+        for each in interfaces
+    )
+
+
+def _choices(action: Action) -> object:
+    return action if isinstance(action, Discrete) else (action.low, action.high)
+
+
+def _is_like(field: Field, other: Field | None) -> bool:
+    return other is not None and (field.shape, field.torch_dtype) == (
+        other.shape,
+        other.torch_dtype,
     )
 
 

@@ -1,7 +1,6 @@
 """Builds the kernel that runs an `MLPActor` inside an environment's rollout loop."""
 
 import itertools
-import weakref
 from dataclasses import dataclass
 
 from torch import nn
@@ -11,8 +10,7 @@ from torchrl_warp.kernels.abi import MAX_WEIGHTS
 from torchrl_warp.kernels.codegen import ActorCode, literal
 from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.policies.heads import output_fields
-from torchrl_warp.policies.interface import Interface, of_layout
-from torchrl_warp.runtime.engine import Engine
+from torchrl_warp.policies.interface import Interface, fits
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
@@ -32,14 +30,8 @@ class Architecture:
         return sum(field.size for _, field in interface.inputs), *self.hidden, outputs
 
 
-_loaded: weakref.WeakKeyDictionary[Engine, dict[Architecture, tuple[int, Layout]]]
-_loaded = weakref.WeakKeyDictionary()
-
-
-def unfit_reason(architecture: Architecture, engine: Engine) -> str | None:
-    if architecture in _loaded.get(engine, ()):
-        return None
-    if architecture.interfaces != of_layout(engine.layout):
+def unfit_reason(architecture: Architecture, layout: Layout) -> str | None:
+    if not fits(architecture.interfaces, layout):
         return "the actor was made for other observations or actions"
     if architecture.activation not in ACTIVATIONS.values():
         return f"kernels have no {architecture.activation.__name__}"
@@ -83,11 +75,3 @@ constexpr Network kNetworks[] = {literal(networks)};
 """
     pairs = itertools.chain.from_iterable(map(itertools.pairwise, widths))
     return layout, ActorCode(text, tuple(size for a, b in pairs for size in (a * b, b)))
-
-
-def load(architecture: Architecture, engine: Engine) -> tuple[int, Layout]:
-    kernels = _loaded.setdefault(engine, {})
-    if architecture not in kernels:
-        layout, code = generate(architecture, engine.layout)
-        kernels[architecture] = engine.load_kernel(layout, code), layout
-    return kernels[architecture]

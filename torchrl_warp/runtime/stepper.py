@@ -11,7 +11,7 @@ from torchrl_warp.compat.pytorch import edit_count
 from torchrl_warp.compat.tensordicts import accepts_entries, entries
 from torchrl_warp.compat.tree import Tree, find
 from torchrl_warp.core.declaration import Key
-from torchrl_warp.kernels.layout import Leaf
+from torchrl_warp.kernels.layout import Layout, Leaf
 from torchrl_warp.runtime import inputs, memory
 from torchrl_warp.runtime.engine import Engine, Tensors
 
@@ -20,22 +20,23 @@ class Stepper:
     """Owns an engine, and all that moves its tensors into and out of TensorDicts."""
 
     def __init__(self, engine: Engine) -> None:
-        layout = engine.layout
-
-        def tree(leaves: Sequence[Leaf], **options: Any) -> Tree:
-            keys = [leaf.key for leaf in leaves]
-            return Tree(keys, layout.group_dims, engine.shape, engine.device, **options)
-
-        self.engine = engine
+        self.engine, layout = engine, engine.layout
         self.recycler = memory.Recycler(engine.device)
         self.read_step = inputs.StepReader(layout.actions, engine.rows, engine.device)
-        spent = [("next",), ("_reset",), *(leaf.key for leaf in layout.rewards)]
-        self.view_tree = tree(layout.view, dropped=spent)
-        self.next_tree, self.action_tree = tree(layout.next), tree(layout.actions)
+        self.view_tree, self.next_tree = self.view_and_next_trees(layout)
+        self.action_tree = self._tree(layout.actions)
         # A step's TensorDict is known again by its "done" tensor, unless that has been refilled.
         self._latest_done: torch.Tensor | None = None
         self._stale = WeakIdKeyDictionary()
         self._done_index = [leaf.key for leaf in layout.view].index(("done",))
+
+    def _tree(self, leaves: Sequence[Leaf], dropped: Sequence[Key] = ()) -> Tree:
+        engine, keys = self.engine, [leaf.key for leaf in leaves]
+        return Tree(keys, engine.layout.group_dims, engine.shape, engine.device, dropped=dropped)
+
+    def view_and_next_trees(self, layout: Layout) -> tuple[Tree, Tree]:
+        spent = [("next",), ("_reset",), *(leaf.key for leaf in layout.rewards)]
+        return self._tree(layout.view, spent), self._tree(layout.next)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stepper, (self.engine,)

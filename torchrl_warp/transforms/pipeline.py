@@ -1,6 +1,9 @@
 """An environment under its transforms, taken apart for the fast paths."""
 
+import contextlib
+import functools
 import weakref
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from tensordict import TensorDictBase
@@ -9,21 +12,74 @@ from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 
 from torchrl_warp.compat import transforms as hooks
 from torchrl_warp.compat.envs import STEPPING_METHODS, base_of
-from torchrl_warp.kernels.layout import FLAGS
+from torchrl_warp.compat.tree import as_key
+from torchrl_warp.kernels import toolchain
+from torchrl_warp.kernels.codegen import ActorCode
+from torchrl_warp.kernels.layout import FLAGS, Layout
+from torchrl_warp.runtime.engine import Engine, Tensors
 from torchrl_warp.runtime.native_env import NativeEnv, native_base
-from torchrl_warp.transforms.stages import Primer, stage_for
+from torchrl_warp.transforms.fusion import Fusion, UnfitError
+from torchrl_warp.transforms.pieces import PIECES
+from torchrl_warp.transforms.stages import Primer, Stage, stage_for
 
 
 class Pipeline:
-    """`stages` are the transforms that run in Python. `obstacle` says why only TorchRL's own loop
-    can step this environment, if that is so."""
+    """A kernel, with the transforms that it can run itself, and then `stages` in Python."""
 
     def __init__(self, env: EnvBase, base: NativeEnv, transforms: list[Transform]) -> None:
         self.env, self.transforms = weakref.proxy(env), transforms
         self.stepper, self.is_bare = base.stepper, env is base
-        self.obstacle = None if self.is_bare else _obstacle(env, base)
-        self.stages = [stage_for(each, base.device) for each in transforms]
+        self.engine = engine = base.engine
         self.rand_action = self.stepper.sample if has_own_actions(env) else self._draw_from_spec
+        fusion, self.stages = _split(env, engine, transforms)
+        self.extension, self._readers = fusion.extension()
+        self._buffers = fusion.buffers
+        layout = engine.layout
+        if self.extension is not None:
+            described = layout.declaration, layout.params, layout.episode_stats
+            layout = Layout(*described, extension=self.extension)
+        self.layout = layout
+        self.view_tree, self.next_tree = self.stepper.view_and_next_trees(layout)
+
+    @functools.cached_property
+    def kernel(self) -> int:
+        return self.load_kernel(None, lambda: (self.layout, ActorCode()))[0]
+
+    def load_kernel(
+        self, actor: Hashable, generate: Callable[[], tuple[Layout, ActorCode]]
+    ) -> tuple[int, Layout]:
+        """The kernel with these transforms and this actor in it, compiled on first use."""
+        unchanged = {(None, None): (self.engine.kernel, self.engine.layout)}
+        kernels = _kernels.setdefault(self.engine, unchanged)
+        if (key := (self.extension, actor)) not in kernels:
+            layout, code = generate()
+            kernels[key] = self.engine.load_kernel(layout, code), layout
+        return kernels[key]
+
+    def call(
+        self, op: Callable[..., Tensors], root: TensorDictBase, /, *args: Any, **options: Any
+    ) -> Tensors:
+        """Runs one of the engine's methods, with the transforms' state taken from `root`."""
+        if self.extension is None:
+            return op(*args, **options)
+        operands = [tensor for read in self._readers for tensor in read(root)]
+        kernel = options.pop("kernel", None)
+        kernel = self.kernel if kernel is None else kernel
+        outputs = list(op(*args, kernel=kernel, operands=operands, **options))
+        for buffer in reversed(self._buffers):
+            buffer().copy_(outputs.pop())
+        return outputs
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        """Afterwards the rows and the transforms are as they were."""
+        tensors = [self.engine.store.words, *(buffer() for buffer in self._buffers)]
+        saved = [tensor.clone() for tensor in tensors]
+        try:
+            yield
+        finally:
+            for tensor, before in zip(tensors, saved, strict=True):
+                tensor.copy_(before)
 
     def _draw_from_spec(self, tensordict: TensorDictBase) -> TensorDictBase:
         return self.env.rand_action(tensordict)
@@ -32,12 +88,13 @@ class Pipeline:
     def python_reason(self) -> str | None:
         """Why Python must run between the steps, or None."""
         for stage in self.stages:
-            if not isinstance(stage, Primer):
+            if not stage.is_passive:
                 return f"the transform {type(stage.transform).__name__} runs in Python"
         return None
 
 
-_built: weakref.WeakKeyDictionary[EnvBase, tuple[Any, Any, Pipeline]] = weakref.WeakKeyDictionary()
+_built: weakref.WeakKeyDictionary[EnvBase, tuple[Any, Any, Any]] = weakref.WeakKeyDictionary()
+_kernels: weakref.WeakKeyDictionary[Engine, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 def pipeline_of(env: EnvBase) -> Pipeline | str:
@@ -59,15 +116,66 @@ def pipeline_of(env: EnvBase) -> Pipeline | str:
     specs, settings = env.output_spec, [base.stepper, *map(hooks.settings, transforms)]
     old_specs, old_settings, pipeline = _built.get(env, (None, None, None))
     if pipeline is None or old_specs is not specs or old_settings != settings:
-        pipeline = Pipeline(env, base, transforms)
+        pipeline = _obstacle(env, base) or Pipeline(env, base, transforms)
         _built[env] = specs, [base.stepper, *map(hooks.settings, transforms)], pipeline
-    return pipeline.obstacle or pipeline
+    return pipeline
 
 
 def has_own_actions(env: EnvBase) -> bool:
     """Whether the transforms leave the base environment's action spec as it is."""
     base = base_of(env)
     return env is base or env.full_action_spec == base.full_action_spec
+
+
+def _split(env: EnvBase, engine: Engine, transforms: list[Transform]) -> tuple[Fusion, list[Stage]]:
+    """A transform moves into the kernel if it commutes with every stage that comes before it."""
+    nothing = fusion = Fusion(engine.layout, engine.rows, engine.device)
+    can_compile = (
+        toolchain.kernel_recipe(engine.device).compiler is not None if transforms else False
+    )
+    stages: list[Stage] = []
+    for transform in transforms:
+        fused = _with_piece(fusion, transform) if can_compile else None
+        if fused and all(each.keys and each.keys.isdisjoint(fused.touched) for each in stages):
+            fusion = fused
+        else:
+            stages.append(stage_for(transform, engine.device))
+    if _fits_specs(env, fusion, stages):
+        return fusion, stages
+    return nothing, [stage_for(transform, engine.device) for transform in transforms]
+
+
+def _with_piece(fusion: Fusion, transform: Transform) -> Fusion | None:
+    add = PIECES.get(type(transform))
+    if add is None or hooks.is_patched(transform) or transform.in_keys_inv:
+        return None
+    try:
+        add(fused := fusion.copy(), transform)
+        fused.extension()
+    except UnfitError:
+        return None
+    return fused
+
+
+def _fits_specs(env: EnvBase, fusion: Fusion, stages: list[Stage]) -> bool:
+    """TorchRL carries from step to step what the specs name, so the kernel must make just that."""
+    if not all(stage.is_passive for stage in stages):
+        return True  # the loop goes by the specs itself
+    primed = {key for stage in stages if isinstance(stage, Primer) for key in stage.keys or ()}
+    parts = (
+        (fusion.view, [env.full_observation_spec, env.full_done_spec]),
+        (fusion.rewards, [env.full_reward_spec]),
+    )
+    return all(
+        {key: (leaf.shape, leaf.dtype) for key, leaf in leaves.items()}
+        == {
+            as_key(key): (spec.shape[1:], spec.dtype)
+            for composite in composites
+            for key, spec in composite.items(True, True)
+            if as_key(key) not in primed
+        }
+        for leaves, composites in parts
+    )
 
 
 def _flattened(transform: Transform) -> list[Transform]:

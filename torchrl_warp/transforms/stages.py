@@ -17,12 +17,13 @@ from torchrl_warp.compat import transforms as hooks
 from torchrl_warp.compat.tree import as_key, find, put
 from torchrl_warp.core.declaration import Key
 
-# These keep no state and never read the device, so a CUDA graph may repeat them.
+# These keep no state of their own and never read the device, so a CUDA graph may repeat them.
 _STATELESS = (
     *(envs.CatTensors, envs.ClipTransform, envs.DoubleToFloat, envs.DTypeCastTransform),
     *(envs.ExcludeTransform, envs.FlattenObservation, envs.InitTracker, envs.ObservationNorm),
     *(envs.PermuteTransform, envs.RenameTransform, envs.RewardClipping, envs.SelectTransform),
-    *(envs.SignTransform, envs.SqueezeTransform, envs.UnsqueezeTransform),
+    *(envs.RewardSum, envs.SignTransform, envs.SqueezeTransform, envs.StepCounter),
+    envs.UnsqueezeTransform,
 )
 
 
@@ -30,6 +31,7 @@ class Stage:
     """Any transform. `keys` are all that it reads or writes, or None if that is unknown."""
 
     keys: frozenset[Key] | None = None
+    is_passive = False  # it has no effect on a policy that runs in the kernel
 
     def __init__(self, transform: envs.Transform) -> None:
         self.transform = transform
@@ -45,6 +47,8 @@ class Stage:
 class Primer(Stage):
     """A `TensorDictPrimer` with constant defaults: carries entries, and refills them at resets."""
 
+    is_passive = True
+
     def __init__(self, transform: envs.TensorDictPrimer) -> None:
         self.transform, self.is_known = transform, True
         self.calls = hooks.Calls(None, self._step, None, None, self._reset)
@@ -54,6 +58,9 @@ class Primer(Stage):
     @staticmethod
     def fits(transform: Any) -> bool:
         if transform.random or transform.single_default_value or transform.call_before_env_reset:
+            return False
+        taken = {*transform.parent.action_keys, *transform.parent.observation_keys}
+        if transform.reset_key != "_reset" or taken & set(transform.primers.keys(True, True)):
             return False
         defaults = transform.default_value
         return type(defaults) is dict and all(isinstance(v, int | float) for v in defaults.values())
@@ -73,6 +80,22 @@ class Primer(Stage):
         for key, value in self.defaults():
             put(view, key, value.expand(self._specs[key].shape))
         return view
+
+
+class SpecMask(Stage):
+    """An `ActionMask` on a group's own mask. Kernels heed that mask, so it matters only to a
+    policy that draws from the action spec."""
+
+    is_passive = True
+
+    def __init__(self, transform: envs.ActionMask) -> None:
+        super().__init__(transform)
+        self.keys = frozenset(map(as_key, transform.in_keys))
+
+    @staticmethod
+    def fits(transform: Any) -> bool:
+        action, mask = map(as_key, transform.in_keys)
+        return action[:-1] == mask[:-1] and (action[-1], mask[-1]) == ("action", "action_mask")
 
 
 class RunningNorm(Stage):
@@ -142,6 +165,8 @@ def stage_for(transform: envs.Transform, device: torch.device) -> Stage:
     if not hooks.is_patched(transform):
         if type(transform) is envs.TensorDictPrimer and Primer.fits(transform):
             return Primer(transform)
+        if type(transform) is envs.ActionMask and SpecMask.fits(transform):
+            return SpecMask(transform)
         if type(transform) is envs.VecNormV2 and RunningNorm.fits(transform, device):
             return RunningNorm(transform)
     return Stage(transform)
