@@ -1,7 +1,6 @@
 """What `tw.Collector` adds to a torch policy that it has to call at every step."""
 
 import argparse
-import statistics
 from collections.abc import Callable
 
 import torch
@@ -9,11 +8,10 @@ from tensordict.nn import TensorDictModule
 
 import torchrl_warp as tw
 from benchmarks.harness import routes
-from benchmarks.harness.timing import Job, seconds_per_call
+from benchmarks.harness.timing import Job, microseconds_per_step
 from torchrl_warp.runtime.engine import resolve_device
 
 STEPS = 100
-ROUNDS = 5  # the jobs take turns, so that a change in the machine's load falls on all
 
 POLICIES: dict[str, Callable[[tw.Env], torch.nn.Module | None]] = {
     "trivial": lambda _: TensorDictModule(lambda x: x[:, :1] * 2, ["observation"], ["action"]),
@@ -29,7 +27,7 @@ POLICIES: dict[str, Callable[[tw.Env], torch.nn.Module | None]] = {
 
 
 @torch.no_grad()
-def microseconds_per_step(kind: str, rows: int, device: torch.device, budget: float) -> dict:
+def measure(kind: str, rows: int, device: torch.device, budget: float) -> dict:
     env, *others = (tw.make("Pendulum", rows, device=device, seed=0) for _ in range(3))
     policy, start = POLICIES[kind](env), env.reset()
     assert policy is not None
@@ -40,12 +38,7 @@ def microseconds_per_step(kind: str, rows: int, device: torch.device, budget: fl
         "tw.Collector": routes.fast_collector(others[0], policy, STEPS),
         "stock": routes.stock_collector(others[1], policy, STEPS),
     }
-
-    def once(job: Job) -> float:
-        return 1e6 * seconds_per_call(job.call, device, budget / ROUNDS) * rows / job.env_steps
-
-    rounds = [[once(job) for job in jobs.values()] for _ in range(ROUNDS)]
-    return dict(zip(jobs, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    return microseconds_per_step(jobs, rows, device, budget)
 
 
 def main() -> None:
@@ -58,9 +51,7 @@ def main() -> None:
     print("Pendulum, microseconds per step")
     for rows in arguments.num_envs:
         for kind in arguments.policy:
-            us = microseconds_per_step(
-                kind, rows, resolve_device(arguments.device), arguments.seconds
-            )
+            us = measure(kind, rows, resolve_device(arguments.device), arguments.seconds)
             overhead = us["tw.Collector"] / (us["policy"] + us["kernel"]) - 1
             times = ", ".join(f"{name} {value:,.0f}" for name, value in us.items())
             gain = us["stock"] / us["tw.Collector"]

@@ -4,13 +4,15 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from torchrl_warp.kernels.toolchain import host_cpu
+
+_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,19 @@ def seconds_per_call(call: Callable[[], Any], device: torch.device, budget: floa
     while len(samples) < 3 or time.perf_counter() < deadline:
         samples.append(timed(calls))
     return statistics.median(samples)
+
+
+def microseconds_per_step(
+    jobs: Mapping[str, Job], rows: int, device: torch.device, budget: float
+) -> dict[str, float]:
+    """For one step of all the rows. The jobs take turns, so that a change in the machine's load
+    falls on all."""
+
+    def once(job: Job) -> float:
+        return 1e6 * seconds_per_call(job.call, device, budget / _ROUNDS) * rows / job.env_steps
+
+    rounds = [[once(job) for job in jobs.values()] for _ in range(_ROUNDS)]
+    return dict(zip(jobs, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 
 def fill_rate(device: torch.device, budget: float) -> float:
