@@ -29,7 +29,7 @@ class Batch:
     Args:
         template: fixes the keys, shapes and dtypes. Without one, the batch has whatever the
             policy writes. Either way, an entry is zero at the steps that lack it.
-        reused: tensors to write to instead of new ones, where they fit.
+        reused: if every batch goes to the same tensors, those that there are so far.
     """
 
     def __init__(
@@ -41,19 +41,22 @@ class Batch:
     ) -> None:
         engine, layout = pipeline.engine, pipeline.layout
         self.rows, self.steps, self.device = engine.rows, steps, engine.device
+        self._shape = self.rows, steps
         self.values: dict[Key, Any] = {}
         self.dims = dict(layout.group_dims)
         self.template = template
-        self._recycler, self._reused = pipeline.stepper.recycler, reused or {}
+        self._recycler, self._reused = pipeline.stepper.recycler, reused
         nbytes = self.rows * steps * layout.step_bytes
         memory.require(f"a batch of {self.rows:,} x {steps:,} steps", nbytes, self.device)
 
     def allocate(self, key: Key, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        shape = (self.rows, self.steps, *shape)
-        old = self._reused.get(key)
+        if self._reused is None:
+            self.values[key] = new = self._recycler.empty(key, (*self._shape, *shape), dtype)
+            return new
+        shape, old = (*self._shape, *shape), self._reused.get(key)
         fits = old is not None and (old.shape, old.dtype, old.device) == (shape, dtype, self.device)
         if old is None or not fits or not old.is_contiguous() or old.requires_grad:
-            with torch.inference_mode(False):  # it may be written again, outside that mode
+            with torch.inference_mode(False):  # it will be written again, perhaps outside that mode
                 old = self._recycler.empty(key, shape, dtype)
         self.values[key] = old
         return old
@@ -67,7 +70,7 @@ class Batch:
 
     def to_tensordict(self, device: torch.device | None) -> TensorDict:
         if (template := self.template) is None:
-            tree = Tree(self.values, self.dims, (self.rows, self.steps), timed=True)
+            tree = Tree(self.values, self.dims, self._shape, timed=True)
             return tree.build(list(self.values.values()), device)
         for key, like in template.values.items():
             if key not in self.values:

@@ -15,7 +15,7 @@ from torchrl_warp.batches.stepwise import Loop, endings
 from torchrl_warp.collect.resumable import ResumableCollector
 from torchrl_warp.compat.collectors import IDS, abandon_trajectories, replacing_hook
 from torchrl_warp.compat.envs import Policy
-from torchrl_warp.compat.tree import exact_copy, flatten
+from torchrl_warp.compat.tree import exact_copy, find, flatten, put
 from torchrl_warp.core import checks
 from torchrl_warp.env import ownership
 from torchrl_warp.postprocs.split import split_trajectories
@@ -165,9 +165,9 @@ class Collector(ResumableCollector):
         pipeline, steps, start = route.pipeline, self.frames_per_batch, self.carried
         assert pipeline is not None
         engine = pipeline.engine
-        reused = None if self._last is None else flatten(self._last)
-        batch = Batch(pipeline, steps, self._format, reused)
-        ids = start.get(IDS).to(engine.device, copy=True) if self.track_traj_ids else None
+        reused = {} if self._last is None else flatten(self._last)
+        batch = Batch(pipeline, steps, self._format, reused if self.return_same_td else None)
+        ids = find(start, IDS).to(engine.device, copy=True) if self.track_traj_ids else None
 
         self._uncaptured = route.uncaptured_reason
         if route.actions is not None:
@@ -182,7 +182,7 @@ class Collector(ResumableCollector):
             is_transformed = pipeline.python_reason is not None
             ended = endings(batch.values, ("next",)) if is_transformed else batch.values[_DONE]
             self._number_trajectories(engine, ended, batch.allocate(IDS, (), torch.int64), ids)
-            following.set(IDS, ids)
+            put(following, IDS, ids)
         self.carried = following
         return batch
 

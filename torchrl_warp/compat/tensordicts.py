@@ -30,7 +30,9 @@ def accepts_entries(tensordict: TensorDictBase, shape: torch.Size, device: torch
 
 
 def may_have_private_keys(tensordict: TensorDictBase) -> bool:
-    return type(tensordict) is not TensorDict or any(
-        name.startswith("_") or (type(value) is not torch.Tensor and may_have_private_keys(value))
-        for name, value in entries(tensordict).items()
-    )
+    if type(tensordict) is not TensorDict:
+        return True
+    for name, value in entries(tensordict).items():
+        if name[0] == "_" or (type(value) is not torch.Tensor and may_have_private_keys(value)):
+            return True
+    return False
