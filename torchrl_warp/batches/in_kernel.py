@@ -1,8 +1,8 @@
 """Fills a batch with no Python between its steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from tensordict import TensorDictBase
@@ -34,8 +34,9 @@ class KernelActions:
 class KernelPolicy(Protocol):
     """A policy that a kernel may be able to run by itself."""
 
-    def kernel_actions(self, pipeline: Pipeline) -> KernelActions | str:
-        """How the kernel runs it right now, or the reason why it cannot."""
+    def kernel_actions(self, pipeline: Pipeline, others: Sequence[Any]) -> KernelActions | str:
+        """How the kernel runs it right now, along with the policies of the other groups, or the
+        reason why it cannot."""
 
     def attach_gradients(self, batch: TensorDictBase) -> None:
         """Makes what the kernel recorded differentiable, as if the policy had written it."""

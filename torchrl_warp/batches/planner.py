@@ -10,15 +10,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tensordict.nn import ProbabilisticTensorDictSequential, TensorDictSequential
 from torchrl.envs import EnvBase
 
 from torchrl_warp.batches import replayable
 from torchrl_warp.batches.in_kernel import KernelActions, KernelPolicy
+from torchrl_warp.compat.pytorch import children, is_hooked
 from torchrl_warp.runtime.engine import ActionSource
 from torchrl_warp.transforms.pipeline import Pipeline, pipeline_of
 
 Obstacles = Mapping[str, Any]  # reasons, each with whether it holds
 
+_SEQUENCES = TensorDictSequential, ProbabilisticTensorDictSequential
 _ONE_BATCH = {"only a collector replays batches": True}
 
 
@@ -78,6 +81,18 @@ def _kernel_actions(pipeline: Pipeline, policy: Any) -> KernelActions | str:
         return KernelActions(ActionSource.UNIFORM)
     if isinstance(policy, KernelActions):
         return policy
-    if issubclass(type(policy), KernelPolicy):  # by class: wrappers forward unknown attributes
-        return policy.kernel_actions(pipeline)
+    first, *others = parts = parts_of(policy)
+    # By class, because wrappers forward the attributes that they lack.
+    if all(issubclass(type(part), KernelPolicy) for part in parts):
+        return first.kernel_actions(pipeline, others)
     return "kernels cannot run this policy"
+
+
+def parts_of(policy: Any) -> list[Any]:
+    """The modules of a sequence that does nothing but call them, or else the policy alone."""
+    if type(policy) not in _SEQUENCES or is_hooked(policy) or len(policy) < 2:
+        return [policy]
+    parts = list(children(policy.module))
+    written = {key for part in parts for key in getattr(part, "out_keys", ())}
+    is_plain = policy.inplace in (None, True) and set(policy.out_keys) == written
+    return parts if is_plain else [policy]

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 from tensordict import TensorDictBase
 from torchrl.envs import EnvBase
 
@@ -106,8 +107,9 @@ def _fast_rollout(
         Loop(pipeline, policy, route.checks_flags).fill(batch, _updating(act), start, resets)
 
     result = batch.to_tensordict(env.device)
-    if actions is not None and actions.load_actor is not None:
-        policy.attach_gradients(result)
+    if actions is not None and actions.load_actor is not None and torch.is_grad_enabled():
+        for part in planner.parts_of(policy):
+            part.attach_gradients(result)
     if set_truncated:
         result["next", "truncated"][:, -1] = result["next", "done"][:, -1] = True
     return result if storing_device is None else result.to(storing_device)

@@ -1,12 +1,15 @@
 """What each of an actor's networks reads and decides, with or without transforms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from tensordict import unravel_key
 from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec
 from torchrl.envs import EnvBase, TransformedEnv
 
+from torchrl_warp.compat.tree import as_key
 from torchrl_warp.core.declaration import (
     Action,
     Continuous,
@@ -16,6 +19,7 @@ from torchrl_warp.core.declaration import (
     observation_fields,
 )
 from torchrl_warp.kernels.layout import Layout
+from torchrl_warp.runtime.native_env import native_base
 
 _BOOKKEEPING = ("action_mask", "episode_reward", "is_init", "step_count")
 
@@ -49,26 +53,43 @@ def _choices(action: Action) -> object:
 
 
 def _is_like(field: Field, other: Field | None) -> bool:
-    return other is not None and (field.shape, field.torch_dtype) == (
-        other.shape,
-        other.torch_dtype,
-    )
+    if other is None:
+        return False
+    return field.shape == other.shape and field.torch_dtype is other.torch_dtype
 
 
-def of_env(env: EnvBase) -> tuple[Interface, ...]:
+def of_env(env: EnvBase, in_keys: Iterable[Any] | None = None) -> tuple[Interface, ...]:
+    """A key names one group's observation or, without a group's name, that of every group."""
+    if native_base(env) is None:
+        raise TypeError(f"env must be a torchrl_warp environment, got {type(env).__name__}")
     declared = of_layout(env.engine.layout)
-    if not isinstance(env, TransformedEnv):
+    if in_keys is None and not isinstance(env, TransformedEnv):
         return declared
-    return tuple(_transformed(interface, env) for interface in declared)
+    keys = None if in_keys is None else [as_key(unravel_key(key)) for key in _listed(in_keys)]
+    return tuple(_from_specs(interface, env, keys) for interface in declared)
 
 
-def _transformed(declared: Interface, env: TransformedEnv) -> Interface:
-    """The declared observations as transforms leave them or, if one is gone, all that there are."""
+def _listed(in_keys: Iterable[Any]) -> Iterable[Any]:
+    if isinstance(in_keys, tuple) and len(in_keys) > 1 and all(type(k) is str for k in in_keys):
+        raise TypeError(f"in_keys={in_keys} could be one nested key or several: give a list")
+    return [in_keys] if isinstance(in_keys, str) else in_keys
+
+
+def _from_specs(declared: Interface, env: EnvBase, wanted: list[Key] | None) -> Interface:
+    """By default, the declared observations as transforms leave them or, if one is gone, all that
+    there are."""
     prefix, batch_dims = declared.prefix, 1 + len(declared.prefix)
     observed = env.observation_spec[prefix] if prefix else env.observation_spec
-    specs = {k if isinstance(k, tuple) else (k,): v for k, v in observed.items(True, True)}
+    specs = {as_key(key): spec for key, spec in observed.items(True, True)}
     keys = [key for key, _ in declared.inputs]
-    if not all(key in specs for key in keys):
+    if wanted is not None:
+        groups = env.group_map
+        own = [key for key in wanted if key[0] not in groups or key[:1] == prefix]
+        keys = [key[1:] if key[0] in groups else key for key in own]
+        if not keys or not specs.keys() >= set(keys):
+            who = f"group {prefix[0]!r}" if prefix else "the agent"
+            raise ValueError(f"in_keys gives {who} {keys}, and it must give some of {list(specs)}")
+    elif not all(key in specs for key in keys):
         keys = [key for key in specs if key[-1] not in _BOOKKEEPING and key[0] != "info"]
     action = env.full_action_spec.get((*prefix, "action"), None)
     return Interface(

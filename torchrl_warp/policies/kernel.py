@@ -1,6 +1,7 @@
 """Builds the kernel that runs an `MLPActor` inside an environment's rollout loop."""
 
 import itertools
+import weakref
 from dataclasses import dataclass
 
 from torch import nn
@@ -20,26 +21,51 @@ MAX_INPUTS_OR_OUTPUTS = 1024
 
 
 @dataclass(frozen=True)
-class Architecture:
-    interfaces: tuple[Interface, ...]
-    hidden: tuple[int, ...]
-    activation: type[nn.Module]
+class GroupNetwork:
+    """One group's MLP. With `hidden=None` it has none, and acts at random."""
 
-    def widths(self, interface: Interface) -> tuple[int, ...]:
-        outputs = sum(field.size for field in output_fields(interface.action).values())
-        return sum(field.size for _, field in interface.inputs), *self.hidden, outputs
+    interface: Interface
+    hidden: tuple[int, ...] | None
+    activation: type[nn.Module] = nn.Tanh
+
+    @property
+    def layers(self) -> int:
+        return 0 if self.hidden is None else len(self.hidden) + 1
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        if self.hidden is None:
+            return ()
+        outputs = sum(field.size for field in output_fields(self.interface.action).values())
+        return sum(field.size for _, field in self.interface.inputs), *self.hidden, outputs
+
+
+Architecture = tuple[GroupNetwork, ...]  # one for each group, in their order
+
+_reasons: weakref.WeakKeyDictionary[Layout, dict[Architecture, str | None]]
+_reasons = weakref.WeakKeyDictionary()
 
 
 def unfit_reason(architecture: Architecture, layout: Layout) -> str | None:
-    if not fits(architecture.interfaces, layout):
+    known = _reasons.setdefault(layout, {})
+    if architecture not in known:
+        known[architecture] = _unfit_reason(architecture, layout)
+    return known[architecture]
+
+
+def _unfit_reason(architecture: Architecture, layout: Layout) -> str | None:
+    if not fits([network.interface for network in architecture], layout):
         return "the actor was made for other observations or actions"
-    if architecture.activation not in ACTIVATIONS.values():
-        return f"kernels have no {architecture.activation.__name__}"
-    widths = [architecture.widths(interface) for interface in architecture.interfaces]
+    for network in architecture:
+        if network.activation not in ACTIVATIONS.values():
+            return f"kernels have no {network.activation.__name__}"
+    if len({(network.layers, network.activation) for network in architecture}) > 1:
+        return "the groups' networks differ in depth or activation"
+    widths = [network.widths for network in architecture]
     if (
-        max(architecture.hidden, default=0) > MAX_HIDDEN
-        or max(map(max, widths)) > MAX_INPUTS_OR_OUTPUTS
-        or 2 * len(widths) * (len(architecture.hidden) + 1) > MAX_WEIGHTS
+        max((width for each in widths for width in each[1:-1]), default=0) > MAX_HIDDEN
+        or max((width for each in widths for width in each), default=0) > MAX_INPUTS_OR_OUTPUTS
+        or 2 * sum(network.layers for network in architecture) > MAX_WEIGHTS
     ):
         return "the network is too large to gain from running in the kernel"
     return None
@@ -47,21 +73,22 @@ def unfit_reason(architecture: Architecture, layout: Layout) -> str | None:
 
 def generate(architecture: Architecture, base: Layout) -> tuple[Layout, ActorCode]:
     """The row with room for the actor's outputs, and the actor's source."""
+    interfaces = [network.interface for network in architecture]
     outputs = {
         each.prefix: {"action_log_prob": Field(), **output_fields(each.action)}
-        for each in architecture.interfaces
+        for each in interfaces
     }
     layout = Layout(base.declaration, base.params, base.episode_stats, outputs, base.extension)
     networks = []
     input_leaves: list[int] = []
-    for interface in architecture.interfaces:
+    for interface in interfaces:
         prefix, first = interface.prefix, len(input_leaves)
         input_leaves += [layout.find((*prefix, *key)) for key, _ in interface.inputs]
         log_prob, *arguments = (layout.find((*prefix, name)) for name in outputs[prefix])
         networks.append(((first, len(input_leaves)), log_prob, len(arguments), arguments))
-    widths = [architecture.widths(interface) for interface in architecture.interfaces]
-    layers = len(architecture.hidden) + 1
-    activation = "kTanh" if architecture.activation is nn.Tanh else "kRelu"
+    widths = [network.widths for network in architecture]
+    layers = architecture[0].layers
+    activation = "kTanh" if architecture[0].activation is nn.Tanh else "kRelu"
     text = f"""
 #include "engine/dense.h"
 namespace tw {{
