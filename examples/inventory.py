@@ -29,11 +29,10 @@ class Inventory(tw.PythonEnv):
         def step(self) -> None:
             state, p = self.state, self.params
             state.stock = min(state.stock + state.ordered[0], CAPACITY)
-            for day in range(1, len(state.ordered)):
-                state.ordered[day - 1] = state.ordered[day]
+            state.ordered[:-1] = state.ordered[1:]
             state.ordered[-1] = self.action
 
-            demand = self.tables.demand[self.clock % 7] + self.random().integer(3) - 1
+            demand = self.tables.demand[self.clock % 7] + self.random().integer(-1, 2)
             sold = min(demand, state.stock)
             state.stock -= sold
             self.reward = p.price * sold - p.cost * self.action - p.storage_cost * state.stock
@@ -41,8 +40,7 @@ class Inventory(tw.PythonEnv):
         def observe(self) -> None:
             sin, cos = tw.math.sincos(2 * np.pi * (self.clock % 7) / 7)
             self.observation[:3] = self.state.stock / CAPACITY, sin, cos
-            for day, amount in enumerate(self.state.ordered):
-                self.observation[3 + day] = amount / 10
+            self.observation[3:] = self.state.ordered / 10
 
 
 if __name__ == "__main__":

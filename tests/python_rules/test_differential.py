@@ -84,6 +84,7 @@ NAMES = {
     "MOVES": {0: (0, 1), 1: (1, 0), 2: (0, -1), 3: (-1, 0)},
     "PRIMES": [2, 3, 5, 7, 11, 13, 17, 19, 23, 29],
     "GOALS": [torch.tensor([3.0, 1.0]), np.array([0.0, 2.0])],
+    "GRID": [[(7 * y + x) % 11 for x in range(40)] for y in range(40)],
     "EDGE": 0x8080808080808080,
 }
 
@@ -112,6 +113,7 @@ STRAIGHT = [
     "(math.isnan(np.maximum(x, math.nan)), math.isnan(max(x, math.nan)), math.isinf(x * math.inf))",
     "(math.dist(v[:2], v[2:]), math.prod(m[0]), math.trunc(float(x)), math.log1p(x * x / 1e4))",
     "(np.logaddexp(x, n), np.logaddexp(x, -math.inf), np.logaddexp(100 * x, 0))",
+    "(GRID[n][i - n], len(GRID[i]), 2 ** (i + 3), tw.math.clamp(x, low=0, high=1))",
     # Arrays
     "v[:2] - v[2:] * x + (1, 2)",
     "(np.dot(v, v), v[:2] @ v[2:], np.linalg.norm(v), *(m @ v[:3]), *(m @ m.T).ravel())",
@@ -222,6 +224,13 @@ LOOPING = [
     else:
         last = -2
     total, last, *a
+    """,
+    """
+    a = np.ones(900, int).cumsum()
+    a[i : i + 800] = a[2:802]
+    a += GRID[i][0]
+    a[:40] = GRID[n]
+    a % 97
     """,
     "sum(v[: j % 4].sum() for j in range(12))",
     "(2 ** abs(n), (x + 4.5) ** n / (x + 4.5) ** (n - 1), (-2.0) ** i, n ** (i + 1))",

@@ -82,6 +82,7 @@ def written(line):
         ("step", "x = self.state.grid + TABLE", "do not broadcast"),
         ("step", "self.reward = 1 if self.state.grid else 0", r"use any\(\) or all\(\)"),
         ("step", "self.reward = {self.clock: 1}[0]", "keys of a dict must be constant"),
+        ("step", "self.reward = float('one')", "could not convert string to float"),
         ("step", "global speed; speed = 1", "no global variables"),
         ("step", "self.reward = f'{self.clock}' == '1'", "cannot compare a string"),
         ("observe", "self.observation[:] = 1, 2, 3", "tuple of 3 does not fit"),

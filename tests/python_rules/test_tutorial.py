@@ -35,7 +35,7 @@ def test_boat_is_checked_and_learns(folder, capsys):
 
 
 def test_misspelling_gives_the_printed_error(folder):
-    (folder / "boat.py").write_text(FILES["boat.py"].replace("state.y +=", "state.z +="))
+    (folder / "boat.py").write_text(FILES["boat.py"].replace("position +=", "positon +="))
     with pytest.raises(tw.BuildError) as caught:
         runpy.run_path(str(folder / "play.py"))
     assert f"BuildError: {caught.value}".replace(f"{folder}/", "") in PAGE

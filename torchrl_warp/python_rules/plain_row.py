@@ -41,6 +41,15 @@ class _Words(np.ndarray):
         return (array.view(_Words) if array.dtype == np.uint64 else np.asarray(array))[()]
 
 
+class Fields(SimpleNamespace):
+    """A flag or a `uint64` stays one whatever is assigned to it, as in the kernel."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        kind: Any = type(vars(self).get(name))
+        converts = kind in (uint64, np.bool_) and isinstance(value, int | np.integer)
+        super().__setattr__(name, kind(value) if converts else value)
+
+
 def _wrapped(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [_wrapped(item) for item in value]
@@ -86,7 +95,7 @@ class PlainRow:
     ) -> None:
         """Fields that are not `given` start at zero."""
         vars(target).update(
-            {key[0]: SimpleNamespace() for key in self._keys if len(key) == 2},
+            {key[0]: Fields() for key in self._keys if len(key) == 2},
             params=SimpleNamespace(**params),
             tables=SimpleNamespace(**self._tables),
             constants=SimpleNamespace(**self._constants),

@@ -12,14 +12,12 @@ from torchrl_warp.core.reference import Reference
 from torchrl_warp.core.threefry import MASK, threefry
 from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.python_rules.plain_row import PlainRow
-from torchrl_warp.python_rules.rules import RULES, Rules, phases
-
-_phases: Any = functools.lru_cache(64)(phases)
+from torchrl_warp.python_rules.rules import RULES, Phase, Rules, phases
 
 
-def _run(rules: Rules, rule: str) -> None:
+def _run(rules: Rules, every: list[Phase], rule: str) -> None:
     with np.errstate(divide="raise"):
-        for phase in (phase for phase in _phases(type(rules)) if phase.rule == rule):
+        for phase in (phase for phase in every if phase.rule == rule):
             if not phase.per_agent:
                 phase.function(rules)
                 continue
@@ -29,10 +27,12 @@ def _run(rules: Rules, rule: str) -> None:
 
 
 def as_reference(rules: type[Rules]) -> type[Reference]:
+    every = functools.cache(lambda: phases(rules))
+
     def run(reference: Reference, rule: str) -> None:
         instance = rules()
         instance.__dict__ = vars(reference)
-        _run(instance, rule)
+        _run(instance, every(), rule)
 
     methods = {rule: functools.partialmethod(run, rule) for rule in RULES}
     return type(rules.__name__, (Reference,), methods)
@@ -52,7 +52,7 @@ class Uncompiled:
     ) -> None:
         self._layout, self._row, self._rules = layout, PlainRow(layout, episode_length), rules()
         self._key = threefry((seed & MASK, seed >> 32), (row & MASK, row >> 32))
-        self._episode = 0
+        self._phases, self._episode = phases(rules), 0
         values = {name: np.float32(value.item()) for name, value in params.items()}
         self._row.fill(self._rules, values, 0, self._key, {})
 
@@ -86,4 +86,4 @@ class Uncompiled:
     def _apply(self, rule: str, clock: int, given: Mapping[Key, Any]) -> None:
         episode_key = threefry(self._key, (self._episode, 0))
         self._row.fill(self._rules, vars(self._rules.params), clock, episode_key, given)
-        _run(self._rules, rule)
+        _run(self._rules, self._phases, rule)

@@ -15,6 +15,17 @@ from torchrl_warp.python_rules.compiler.code import Refusal, Storage, current, d
 from torchrl_warp.python_rules.compiler.memory import DTYPES, Array, kind_of
 from torchrl_warp.python_rules.compiler.numbers import Number, kind
 
+_MAX_COPIED = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """`count` items, of which `item(index)` gives one."""
+
+    count: Any
+    item: Callable[[Any], Any]
+    description = "a range or a row of a long list"
+
 
 def constant(value: Any, label: str = "a constant") -> Any:
     """A Python value from outside the rules, as they see it. Every float becomes a float32."""
@@ -44,13 +55,18 @@ def _constant_array(values: np.ndarray, label: str) -> Array:
     return Array.of(storage, values.shape)
 
 
-def table(items: Any) -> Array:
-    """Known numbers as a constant array."""
-    known, key = current().constants, repr(items)
+def table(items: Any) -> Array | None:
+    """Nested tuples or lists as a constant array, if they are of known numbers and not ragged."""
+    known, key = current().constants, ("table", id(items))
     if key not in known:
-        of = numbers.common_kind(*items)
-        values: np.ndarray = np.array([numbers.convert(item, of) for item in items], DTYPES[of])
-        known[key] = items, _constant_array(values, "a constant")
+        known[key] = items, None
+        cells = np.array(items, object)
+        if cells.size and all(isinstance(cell, int | float) for cell in cells.flat):
+            of = numbers.common_kind(*cells.flat)
+            if len(cells.shape) == 1 or all(kind(cell) is of for cell in cells.flat):
+                values = [numbers.convert(cell, of) for cell in cells.flat]
+                array: np.ndarray = np.array(values, DTYPES[of]).reshape(cells.shape)
+                known[key] = items, _constant_array(array, "a constant")
     return known[key][1]
 
 
@@ -175,6 +191,8 @@ def assign_where(array: Array, mask: Array, value: Any) -> None:
 
 def _settled(value: Any) -> Any:
     value = flow.surely(value)
+    if isinstance(value, Items) and isinstance(value.count, int):
+        value = [value.item(index) for index in range(value.count)]
     return tuple(map(_settled, value)) if isinstance(value, tuple | list) else value
 
 
@@ -245,9 +263,37 @@ def assign(target: Array | Stretch, value: Any) -> None:
     if not fits or math.prod(shape[:extra]) != 1 or (shape and not target.shape):
         room = f"shape {target.shape}" if target.shape else "one number"
         raise Refusal(f"{describe(value)} does not fit here: {target.label} takes {room}")
+    if _is_long_shift(target, value):
+        to, source, forward = ravel(target), ravel(value), value.offset >= target.offset
+        flow.when(forward, lambda: _write(to, source))
+        flow.when(numbers.negate(forward), lambda: _write(flip(to), flip(source)))
+        return
     if _overlaps(value, target) or (isinstance(value, tuple | list) and shape != target.shape):
         value = copy(value)
     _write(target, value)
+
+
+def _is_long_shift(target: Array, value: Any) -> bool:
+    """Whether `value` is another run of the same memory, and too long to take through a copy."""
+    is_run = isinstance(value, Array) and value.shape == target.shape and value.is_dense
+    return is_run and target.is_dense and target.size > _MAX_COPIED and _overlaps(value, target)
+
+
+def update(target: Array, function: Callable[[Any, Any], Any], operand: Any) -> None:
+    """Replaces each element by the `function` of it and of the operand's."""
+    operand = (
+        operand if isinstance(operand, Array) and not _overlaps(operand, target) else copy(operand)
+    )
+    if common_shape(operand.shape, target.shape) != target.shape:
+        raise Refusal(f"{describe(operand)} does not fit {describe(target)}")
+
+    def one(element: Array, other: Array) -> None:
+        result = function(element.read(), other.read())
+        if target.kind is bool and kind(result) is not bool:
+            raise Refusal(f"{target.label} holds bools, and this gives {describe(result)}s")
+        element.write(result)
+
+    flow.each_element(one, target, broadcast(operand, target.shape))
 
 
 def _write(target: Array, value: Any) -> None:

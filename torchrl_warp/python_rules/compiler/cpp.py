@@ -212,13 +212,14 @@ class _Straight(_Writer):
         return ["using Flag = Mask;", *super().finish(), "return failure;"]
 
     def _mask(self, guard: Guard) -> list[str]:
-        if guard.parent is None:
-            return []
-        if guard not in self._masks:
-            parts = [*self._mask(guard.parent), self.text(guard.condition)]
-            self._masks[guard] = f"g{len(self._masks)}"
-            self.line(f"const Mask {self._masks[guard]} = {' & '.join(parts)};")
-        return [self._masks[guard]]
+        mask: list[str] = []
+        for each in guard.path[1:]:
+            if each not in self._masks:
+                self._masks[each] = f"g{len(self._masks)}"
+                parts = " & ".join([*mask, self.text(each.condition)])
+                self.line(f"const Mask {self._masks[each]} = {parts};")
+            mask = [self._masks[each]]
+        return mask
 
     def write(self, statements: Sequence[Statement], depth: int) -> None:
         for statement in statements:

@@ -44,7 +44,7 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def _compiled(function: Any) -> Callable[..., Any]:
-    return functools.wraps(function)(lambda *arguments: call(function, *arguments))
+    return functools.wraps(function)(functools.partial(call, function))
 
 
 # Numbers.

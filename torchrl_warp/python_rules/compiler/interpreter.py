@@ -158,10 +158,12 @@ class Frame:
                 result = self._execute(instruction)
             except Unreachable:
                 break
-            except Refusal as refusal:
+            except (Refusal, ArithmeticError, TypeError, ValueError) as error:
+                # The others come from computing with constants, as in `float("one")`.
+                refusal = error if isinstance(error, Refusal) else Refusal(repr(error))
                 if not self._is_library:
                     refusal.at(self.code, instruction.line)
-                raise
+                raise refusal from None
             if instruction.target:
                 self._variables[instruction.target] = result
         return self._exits

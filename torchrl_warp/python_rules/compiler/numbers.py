@@ -419,6 +419,8 @@ def power(base: Any, exponent: Any) -> Any:
     if type(exponent) is int and 0 < exponent <= _MAX_MULTIPLIED_POWER:
         multiply = functools.partial(binary, operator.mul)
         return functools.reduce(multiply, [base] * exponent)
+    if type(base) is int and base == 2:
+        return binary(operator.lshift, 1, exponent)
     if to is not float:
         return compute(to, "whole_power({0}, {1})", base, to_int(exponent), cost=20)
     if known and base > 0:

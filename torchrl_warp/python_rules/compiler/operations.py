@@ -227,7 +227,7 @@ def get_item(container: Any, index: Any) -> Any:
         return _look_up(container, index)
     if not isinstance(container, tuple | list | str | range | sequences.Items):
         raise Refusal(f"only arrays and tuples can be indexed, not {describe(container)}")
-    label = "a list" if isinstance(container, list) else "a tuple"
+    label = "a tuple" if isinstance(container, tuple) else "a list"
     items = sequences.items_of(container)
     if isinstance(items.count, Number):
         raise Refusal("a range can be indexed only if its length is a constant")
@@ -352,12 +352,11 @@ def update(function: Any, target: Any, operand: Any) -> Any:
     """An operator such as `+=`, which changes an array in place."""
     if isinstance(target, list):
         raise Refusal("a list cannot be changed in compiled rules: use np.array()")
-    result = operate(function, target, operand)
     if not isinstance(target, Array):
-        return result
-    if target.kind is bool and result.kind is not bool:
-        raise Refusal(f"{target.label} holds bools, and this gives {result.kind.__name__}s")
-    arrays.assign(target, result)
+        return operate(function, target, operand)
+    if function is operator.matmul:
+        raise Refusal("compiled rules have no @=")
+    arrays.update(target, functools.partial(_on_elements, function), operand)
     return target
 
 

@@ -6,21 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchrl_warp.python_rules.compiler import arrays, flow, numbers
+from torchrl_warp.python_rules.compiler.arrays import Items
 from torchrl_warp.python_rules.compiler.code import Refusal, Unreachable, current, describe, fail_if
 from torchrl_warp.python_rules.compiler.memory import Array
 from torchrl_warp.python_rules.compiler.numbers import Number, kind
 
 _LEFT = "$left"  # the way by which a loop over a generator was left
+_MAX_TRANSPOSED = 1024  # beyond this, a row of nested lists is not looked up as a whole
 _MAX_SELECTED = 8  # beyond this, known numbers are looked up in a table
-
-
-@dataclass(frozen=True, eq=False)
-class Items:
-    """`count` items, of which `item(index)` gives one."""
-
-    count: Any
-    item: Callable[[Any], Any]
-    description = "a range"
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +101,9 @@ def pick(values: Any, index: Any) -> Any:
     if not isinstance(index, Number):
         return values[index]
     low, high = max(index.low, 0), min(index.high, len(values) - 1)
-    if len(values) > _MAX_SELECTED and all(kind(v) and not isinstance(v, Number) for v in values):
-        return arrays.table(values).at(index).read()
+    table = arrays.table(values) if len(values) > _MAX_SELECTED else None
+    if table and (len(table.shape) == 1 or table.size > _MAX_TRANSPOSED):
+        return _as_items(table.at(index))
     lengths = {len(value) if isinstance(value, tuple | list) else None for value in values}
     if len(lengths) == 1 and None not in lengths:
         return flow.like(values[0], (pick(part, index) for part in zip(*values, strict=True)))
@@ -117,6 +111,11 @@ def pick(values: Any, index: Any) -> Any:
     for other in range(low, high):
         result = flow.choose(numbers.equal(index, other), values[other], result)
     return result
+
+
+def _as_items(array: Array) -> Any:
+    """Part of a table that stands for nested lists, which have none of an array's arithmetic."""
+    return Items(array.shape[0], lambda i: _as_items(array.at(i))) if array.shape else array.read()
 
 
 def items_of(values: Any) -> Items:
