@@ -293,6 +293,21 @@ def test_the_usual_policies_are_replayed(device, make):
     assert assert_as_uncaptured(device, make) is None
 
 
+def test_a_multi_agent_network_beside_a_random_group_is_replayed(device):
+    def make(device):
+        network = modules.MultiAgentMLP(45, 5, 10, centralized=False, share_params=True)
+        actor = modules.ProbabilisticActor(
+            TensorDictModule(network, [("taggers", "observation")], [("taggers", "logits")]),
+            [("taggers", "logits")],
+            [("taggers", "action")],
+            distribution_class=torch.distributions.Categorical,
+        )
+        runners = tw.RandomActor(tw.make("TagGridWorld"), "runners")
+        return TensorDictSequential(actor.to(device), runners), None
+
+    assert assert_as_uncaptured(device, make, name="TagGridWorld") is None
+
+
 def test_epsilon_greedy_is_replayed_as_it_anneals(device):
     def make(device):
         spec = tw.make("CartPole", device=device).action_spec_unbatched
