@@ -9,7 +9,11 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.parametrize(
-    "page", ["adapters", "checking", "envs/classic_control", "postprocs", "rendering"]
+    "page",
+    [
+        *("adapters", "checking", "collecting", "environments", "envs/classic_control"),
+        *("parameters", "policies", "postprocs", "rendering", "transforms"),
+    ],
 )
 def test_snippets_run(page, tmp_path, monkeypatch):
     text = (DOCS / f"{page}.md").read_text()

@@ -53,6 +53,10 @@ def try_compiling(source: str, recipe: Recipe) -> None:
         _compile(source, recipe, Path(scratch))
 
 
+def can_build(recipe: Recipe) -> bool:
+    return recipe.compiler is not None and os.access(cache_dir(), os.W_OK)
+
+
 def _unusable(reason: str) -> BuildError:
     return BuildError(
         f"cannot use the kernel cache {cache_dir()}: {reason}. "

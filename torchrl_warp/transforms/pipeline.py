@@ -13,7 +13,7 @@ from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 from torchrl_warp.compat import transforms as hooks
 from torchrl_warp.compat.envs import STEPPING_METHODS, base_of
 from torchrl_warp.compat.tree import as_key
-from torchrl_warp.kernels import toolchain
+from torchrl_warp.kernels import cache, toolchain
 from torchrl_warp.kernels.codegen import ActorCode
 from torchrl_warp.kernels.layout import FLAGS, Layout
 from torchrl_warp.runtime.engine import Engine, Tensors
@@ -130,9 +130,7 @@ def has_own_actions(env: EnvBase) -> bool:
 def _split(env: EnvBase, engine: Engine, transforms: list[Transform]) -> tuple[Fusion, list[Stage]]:
     """A transform moves into the kernel if it commutes with every stage that comes before it."""
     nothing = fusion = Fusion(engine.layout, engine.rows, engine.device)
-    can_compile = (
-        toolchain.kernel_recipe(engine.device).compiler is not None if transforms else False
-    )
+    can_compile = bool(transforms) and cache.can_build(toolchain.kernel_recipe(engine.device))
     stages: list[Stage] = []
     for transform in transforms:
         fused = _with_piece(fusion, transform) if can_compile else None
