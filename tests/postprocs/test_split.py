@@ -12,9 +12,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:split_trajs=True produces")
 
 
 def assert_same(actual, expected):
+    assert actual.device == expected.device
+    actual, expected = actual.cpu(), expected.cpu()  # TorchRL leaves its ids and mask on the CPU
     assert form_difference(actual, expected) is None
     assert first_difference(actual, expected, None) is None
-    assert actual.device == expected.device
 
 
 def make_env(name, device):

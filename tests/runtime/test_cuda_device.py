@@ -4,8 +4,11 @@ import contextlib
 
 import pytest
 import torch
+from contract.support import NONSTOP, collect
 from cuda_emulation.probes import Ballot, Tape
 from matrix import representatives
+from torchrl import envs
+from torchrl.collectors import Collector
 
 import torchrl_warp as tw
 
@@ -21,9 +24,9 @@ KERNELS = {
 }
 
 
-def make(kernel, device, rows=70):
+def make(kernel, device, rows=70, **options):
     env, config = KERNELS.get(kernel, (kernel, {}))
-    return tw.make(env, rows, device=device, seed=0, episode_length=4, **config)
+    return tw.make(env, rows, device=device, seed=0, episode_length=4, **config, **options)
 
 
 def assert_same_bits(got, expected):
@@ -42,9 +45,11 @@ def stepped(env, start, steps):
 
 
 @pytest.mark.parametrize("kernel", [*representatives(), *KERNELS])
-def test_rollout_has_the_same_bits(kernel):
-    gpu, cpu = (make(kernel, d).rollout(10, break_when_any_done=False) for d in (GPU, "cpu"))
-    assert_same_bits(gpu, cpu)
+@pytest.mark.parametrize("rows", [1, 37, 300])
+def test_rollout_has_the_same_bits(kernel, rows):
+    gpu, cpu = (make(kernel, d, rows, reset_pool_size=rows % 2 * 5) for d in (GPU, "cpu"))
+    assert_same_bits(gpu.rollout(40, **NONSTOP), cpu.rollout(40, **NONSTOP))
+    assert_same_bits(gpu.get_state(), cpu.get_state())
 
 
 @pytest.mark.parametrize("name", representatives())
@@ -79,13 +84,21 @@ class TestSteps:
         start = env.reset()
         with syncs_forbidden():
             got = stepped(env, start, 6)
+            env.step(env.rand_action().double().set("_step", ~got["done"]))
         assert_same_bits(got, expected)
 
     def test_follow_a_side_stream(self, kernel, expected):
         env, stream = make(kernel, GPU), torch.cuda.Stream()
+        start, wanted = env.reset(), env.rand_action()
+        actions = wanted.clone().zero_()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            assert_same_bits(stepped(env, env.reset(), 6), expected)
+            busy = torch.ones(4096, 4096, device=GPU)
+            for _ in range(20):  # a kernel on another stream would overtake this, and read zeros
+                busy @ busy
+            _, start = env.step_and_maybe_reset(start.update(actions.update_(wanted)))
+        # Back on the first stream, the environment itself must wait for the second.
+        assert_same_bits(stepped(env, start, 5), expected)
 
     def test_replay_in_a_graph(self, kernel, expected):
         env, graph = make(kernel, GPU), torch.cuda.CUDAGraph()
@@ -95,6 +108,16 @@ class TestSteps:
         for _ in range(3):
             graph.replay()
         assert_same_bits(got, expected)
+
+
+def test_transforms_have_the_same_bits():
+    def rollout(device):
+        norm = envs.ObservationNorm(0.5, 3.0, ["observation"], standard_normal=True)
+        frames = envs.CatFrames(3, -1, ["observation"])
+        stack = envs.Compose(norm, frames, envs.StepCounter(3), envs.RewardSum())
+        return envs.TransformedEnv(make("Pendulum", device), stack).rollout(20, **NONSTOP)
+
+    assert_same_bits(rollout(GPU), rollout("cpu"))
 
 
 def test_bad_action_raises_and_the_process_carries_on():
@@ -112,14 +135,19 @@ def test_bad_action_raises_and_the_process_carries_on():
 @pytest.mark.parametrize("storing_device", ["cpu", GPU])
 @pytest.mark.parametrize("policy_device", ["cpu", GPU])
 @pytest.mark.parametrize("env_device", ["cpu", GPU])
-def test_every_mix_of_devices(env_device, policy_device, storing_device):
+@pytest.mark.parametrize("options", [{}, {"return_same_td": True}, {"use_buffers": False}])
+@pytest.mark.parametrize("moves", [False, True])
+def test_every_mix_of_devices(env_device, policy_device, storing_device, options, moves):
     def policy(tensordict):
         return tensordict.set("action", -tensordict["observation"][:, 2:])
 
-    def collect(env, **devices):
-        return next(iter(tw.Collector(env, policy, frames_per_batch=700, **devices)))
+    def batches(kind, env, **settings):
+        return collect(kind(env, policy, frames_per_batch=700, total_frames=2100, **settings))
 
     devices = {"policy_device": policy_device, "storing_device": storing_device}
-    got = collect(make("Pendulum", env_device), **devices)
-    assert got.device.type == storing_device
-    assert_same_bits(got, collect(make("Pendulum", "cpu")))
+    devices |= {"env_device": env_device} if moves else {}
+    expected = batches(tw.Collector, make("Pendulum", "cpu"))
+    for kind in [tw.Collector] if options else [tw.Collector, Collector]:
+        got = batches(kind, make("Pendulum", "cpu" if moves else env_device), **devices, **options)
+        assert got.device.type == storing_device
+        assert_same_bits(got, expected)
