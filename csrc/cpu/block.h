@@ -13,7 +13,8 @@ constexpr bool kRowsInRegisters = false;
 
 // See engine/history.h. A tile's history is to stay in the second-level cache.
 constexpr int kRunBytes = 2048, kLongestWait = 128, kLeastPackedBits = 8;
-constexpr int kHistoryBytes = (256 << 10) / kTileRows;
+constexpr int kHistoryBytes = kLanes ? (256 << 10) / kTileRows : 0;
+constexpr bool kOnlyStepWaits = false;
 
 using Lanes = uint32_t[kTileRows];
 
@@ -45,7 +46,16 @@ TW_FN void all_lanes(F f) {
 
 TW_FN uint32_t flagged_lanes(const Lanes flags) {
   uint32_t set = 0;
+#ifdef __AVX2__
+  typedef int32_t Ints __attribute__((vector_size(32), may_alias));
+  typedef float Floats __attribute__((vector_size(32)));
+  for (int lane = 0; lane < kTileRows; lane += 8) {
+    const Ints signs = *reinterpret_cast<const Ints*>(flags + lane) << 31;
+    set |= uint32_t(__builtin_ia32_movmskps256(bit_cast<Floats>(signs))) << lane;
+  }
+#else
   for (int lane = 0; lane < kTileRows; ++lane) set |= flags[lane] << lane;
+#endif
   return set;
 }
 

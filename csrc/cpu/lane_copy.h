@@ -18,13 +18,6 @@ constexpr bool has_elements_of(int bytes) {
   return false;
 }
 
-template <class T>
-TW_FN T element_at(const char* address) {
-  T value;
-  memcpy(&value, address, sizeof value);
-  return value;
-}
-
 constexpr bool kHasBytes = has_elements_of(1), kHasPairs = has_elements_of(8);
 
 // Calls f(address in the struct, value among `from`) for the elements that touch word w.

@@ -5,6 +5,7 @@
 #include "cpu/lane_copy.h"
 #include "cpu/outbox.h"
 #include "cpu/transpose.h"
+#include "cpu/writer.h"
 #include "engine/history.h"
 
 namespace tw {
@@ -12,13 +13,15 @@ namespace tw {
 template <class R>
 class LaneTile {
   static constexpr int kWords = kScratchWords.begin, kStored = kStateWords.end;
+  static constexpr int kGroupsOfLanes = kTileRows / kSquare, kHistoryWords = kSchedule.words + kSquare;
 
  public:
   static constexpr int kRowPitch = 1;  // in words
 
   struct Memory {
-    alignas(64) Lanes words[kWords];
-    Lanes history[kSchedule.words + kSquare];  // the last square may reach past the end
+    // A square that is transposed may reach past the end of either.
+    alignas(64) Lanes words[kWords + kSquare];
+    uint32_t history[kGroupsOfLanes][kHistoryWords][kSquare];
     // A loop that writes bytes gets four vectors of words at a time, whose latencies then overlap.
     uint8_t widener[kTileRows];
     Outbox<kTileRows * kSchedule.run_bytes(), kTileRows * Schedule::kCount> outbox;
@@ -47,10 +50,13 @@ class LaneTile {
 
     // Rules do not read observations, and only one of them writes any.
     template <Rule kRule>
-    TW_PASS void with_rules(auto f) const {
+    TW_FN void with_rules(auto f) const {
       constexpr int kGiven = kObservationWords.begin;
       constexpr int kSet = kRule == Rule::kObserve ? kObservationWords.end : kGiven;
-      with_copies<kGiven, kSet>([&](R& rules, int64_t) TW_INLINE { f(rules); });
+      const auto run = [*this, f]() TW_INLINE {
+        with_copies<kGiven, kSet>([&](R& rules, int64_t) TW_INLINE { f(rules); });
+      };
+      kCount == 1 ? run() : out_of_line(run);
     }
 
     // f gets a copy of each row's first kGiven words, and sets all of those from there to kSet. The
@@ -83,7 +89,7 @@ class LaneTile {
         tables_(static_cast<const Tables*>(call.tables)),
         first_(first),
         size_(min<int64_t>(call.rows - first, kTileRows)),
-        writer_(call) {
+        streams_(should_stream(call)) {
     const int size = size_;
     for (int w = 0; w < kStored; ++w) {
       const uint32_t* stored = call.store + w * call.rows + first;
@@ -123,27 +129,46 @@ class LaneTile {
     }
   }
 
-  static constexpr bool waits() { return true; }
-
   TW_FN void with_history(auto f) {
     Memory& memory = memory_;
-    all_lanes([&](int r) TW_INLINE {
-      f(Words<kTileRows>{&memory.words[0][r]}, Words<kTileRows>{&memory.history[0][r]});
+    unroll<0, kGroupsOfLanes>([&](int group) TW_INLINE {
+      loop(0, kSquare, [&](int lane) TW_INLINE {
+        f(Words<kTileRows>{&memory.words[0][group * kSquare + lane]}, Words<kSquare>{&memory.history[group][0][lane]});
+      });
     });
     memory.outbox.send(kTileRows * kStepBytes / 2);
   }
 
-  template <Queue kQueue, class T>
-  TW_FN void write_queue(Runs<T> runs) {
-    constexpr int kBits = packed_bits(kQueue.leaf), kSize = kLeaves[kQueue.leaf].size();
-    Lanes* queue = memory_.history + kQueue.first_word;
-    if constexpr (kSize <= 4) {
-      if (runs.pitch == kSize) return write_single_step<kBits, kSize>(runs, queue);
+  template <Queue kQueue>
+  TW_FN void write_queue(auto runs) {
+    const LaneGroups<kSquare> lanes{memory_.history[0][kQueue.first_word], kHistoryWords * kSquare};
+    write_transposed<packed_bits(kQueue.leaf)>(runs, lanes, streams_ ? &memory_.outbox : nullptr);
+  }
+
+  template <int kLeaf>
+  TW_FN void write_leaf(auto runs) {
+    constexpr int kSize = kLeaves[kLeaf].size(), kBytes = sizeof(Stored<kLeaf>);
+    Lanes* const words = memory_.words;
+    const auto by_element = [=](int64_t pitch) TW_INLINE {
+      loop(0, runs.rows, [=](int r) TW_INLINE {
+        short_loop<kSize>([&](int e) TW_INLINE {
+          runs.first[r * pitch + e] = leaf_value<kLeaf>(Words<kTileRows>{&words[0][r]}, leaf_index<kLeaf>(e));
+        });
+      });
+    };
+    if constexpr (kSize > 4 && is_whole_words(kLeaves[kLeaf])) {
+      const LaneGroups<kTileRows> lanes{words[kLeaves[kLeaf].first * kBytes / 4], kSquare};
+      write_transposed<8 * kBytes>(runs, lanes, decltype(&memory_.outbox){});
+    } else if (kSize <= 4 && runs.pitch == kSize) {
+      by_element(kSize);  // one dense run, of a shape that the compiler knows
+    } else {
+      by_element(runs.pitch);
     }
-    write_transposed<kBits>(runs, queue, writer_.waits() ? &memory_.outbox : nullptr);
   }
 
  private:
+  static TW_PASS void out_of_line(auto f) { f(); }
+
   // While f runs, lanes without the flag hold a copy of the lane `model`, which has it. So the
   // rules only see rows that they may.
   TW_PASS void with_stand_ins(int flag_word, int model, auto f) {
@@ -167,7 +192,7 @@ class LaneTile {
   const Tables* const tables_;
   const int64_t first_;
   const int size_;
-  Writer writer_;
+  const bool streams_;
 };
 
 }  // namespace tw

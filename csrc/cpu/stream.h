@@ -9,7 +9,7 @@ namespace tw {
 constexpr int kLineBytes = 64;
 
 // A batch of more than this is taken not to fit the cache.
-constexpr int64_t kCachedBytes = int64_t{16} << 20;
+constexpr int64_t kCachedBytes = int64_t{8} << 20;
 
 #if defined(__AVX__)
 typedef long long Chunk __attribute__((vector_size(32), may_alias));

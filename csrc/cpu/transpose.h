@@ -1,7 +1,8 @@
 // Turns a tile's lanes into the rows of a batch, eight by eight in vector registers.
 #pragma once
 
-#include "cpu/writer.h"
+#include "cpu/block.h"
+#include "engine/runs.h"
 
 namespace tw {
 
@@ -32,59 +33,66 @@ TW_FN void transpose_square(Words8 (&v)[8]) {
   });
 }
 
-// Copies the first `bytes` of eight neighbouring lanes to rows that are `pitch` bytes apart. Up to
-// a vector's length after each row is overwritten, unless it is part of the next row.
-TW_FN void transpose_lanes(const Lanes* words, int lane, int bytes, char* rows, int64_t pitch) {
-  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-  for (int w = (bytes - 1) / sizeof(Words8) * kSquare; w >= 0; w -= kSquare) {
-    Words8 square[kSquare];
-    unroll<0, kSquare>([&](int i)
-                           TW_INLINE { memcpy(&square[i], &words[w + i][lane], sizeof(Words8)); });
-    transpose_square(square);
-    unroll<0, kSquare>(
-        [&](int i) TW_INLINE { memcpy(rows + i * pitch + 4 * w, &square[i], sizeof(Words8)); });
+// A tile's lanes, in groups of kSquare. Within a group, one word follows another after kStride.
+template <int kStride>
+struct LaneGroups {
+  const uint32_t* first;
+  int pitch;
+
+  // Copies the first `bytes` of a group's lanes to rows that are `row_pitch` bytes apart. The last
+  // square may reach past a row's end. It goes first, so that a row that follows at once wins.
+  TW_FN void to_rows(int group, int bytes, char* rows, int64_t row_pitch) const {
+    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+    const int last = (bytes - 1) / sizeof(Words8) * kSquare;
+    for (int turn = 0; turn <= last; turn += kSquare) {
+      const int w = turn ? turn - kSquare : last;
+      const uint32_t* words = first + group * pitch + w * kStride;
+      Words8 square[kSquare];
+      unroll<0, kSquare>([&](int i) TW_INLINE { memcpy(&square[i], words + i * kStride, sizeof(Words8)); });
+      transpose_square(square);
+      unroll<0, kSquare>([&](int i) TW_INLINE { memcpy(rows + i * row_pitch + 4 * w, &square[i], sizeof(Words8)); });
+    }
+  }
+};
+
+template <int kBits, class T>
+TW_FN void unpack_run(T* out, const char* packed, int count) {
+  if constexpr (kBits == 8 * sizeof(T)) {
+    memcpy(out, packed, count * sizeof(T));
+  } else {
+    using Packed = std::conditional_t<kBits == 8, uint8_t, std::conditional_t<kBits == 16, uint16_t, int32_t>>;
+    loop(0, count, [=](int i) TW_INLINE { out[i] = element_at<Packed>(packed + i * sizeof(Packed)); });
   }
 }
 
-// Writes each lane of `queue`, which has kBits to the element, as a run: through `outbox` if there
-// is one.
+// Writes each lane, which has kBits to the element, as a run: through `outbox` if there is one.
 template <int kBits, class T>
-TW_PASS void write_transposed(Runs<T> runs, const Lanes* queue, auto* outbox) {
+TW_PASS void write_transposed(Runs<T> runs, auto lanes, auto* outbox) {
   constexpr bool kIsPacked = kBits != 8 * sizeof(T);
   alignas(64) char packed[kSquare * max<int>(2 * kRunBytes, sizeof(Fields)) + sizeof(Words8)];
   const int packed_bytes = runs.count * (kBits / 8), bytes = runs.count * sizeof(T);
   const bool adjoin = runs.pitch == runs.count;
-  for (int lane = 0; lane < runs.rows; lane += kSquare) {
-    T* const out = runs.first + lane * runs.pitch;
-    const int rows = min(runs.rows - lane, kSquare);
+  for (int group = 0; group * kSquare < runs.rows; ++group) {
+    T* const out = runs.first + group * kSquare * runs.pitch;
+    const int left = runs.rows - group * kSquare, rows = min(left, kSquare);
     const int pieces = adjoin ? 1 : rows, rows_each = adjoin ? rows : 1;
+    const bool may_overrun = adjoin && (left - kSquare) * bytes >= int{sizeof(Words8)};
     if (outbox) {
       char* const ready = outbox->reserve(kSquare * bytes, pieces);
-      transpose_lanes(queue, lane, packed_bytes, kIsPacked ? packed : ready, packed_bytes);
+      lanes.to_rows(group, packed_bytes, kIsPacked ? packed : ready, packed_bytes);
       if (kIsPacked) unpack_run<kBits>(reinterpret_cast<T*>(ready), packed, rows * runs.count);
-      for (int r = 0; r < pieces; ++r)
+      for (int r = 0; r < pieces; ++r) {
         outbox->post(out + r * runs.pitch, ready + r * bytes, rows_each * bytes);
-    } else if (!kIsPacked && rows == kSquare &&
-               (bytes % sizeof(Words8) == 0 ||
-                (adjoin && lane + 2 * kSquare <= runs.rows && bytes >= 4))) {
-      transpose_lanes(queue, lane, bytes, reinterpret_cast<char*>(out), runs.pitch * sizeof(T));
+      }
+    } else if (!kIsPacked && rows == kSquare && (bytes % sizeof(Words8) == 0 || may_overrun)) {
+      lanes.to_rows(group, bytes, reinterpret_cast<char*>(out), runs.pitch * sizeof(T));
     } else {
-      transpose_lanes(queue, lane, packed_bytes, packed, packed_bytes);
+      lanes.to_rows(group, packed_bytes, packed, packed_bytes);
       for (int r = 0; r < pieces; ++r) {
         unpack_run<kBits>(out + r * runs.pitch, packed + r * packed_bytes, rows_each * runs.count);
       }
     }
   }
-}
-
-// A single step of a narrow leaf is one dense run, of a shape that the compiler knows.
-template <int kBits, int kSize, class T>
-TW_PASS void write_single_step(Runs<T> runs, Lanes* queue) {
-  loop(0, runs.rows, [=](int r) TW_INLINE {
-    unroll<0, kSize>([&](int e) TW_INLINE {
-      runs.first[r * kSize + e] = unpack<T, kBits>(Words<kTileRows>{&queue[0][r]}, e);
-    });
-  });
 }
 
 }  // namespace tw

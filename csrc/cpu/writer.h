@@ -17,38 +17,36 @@ constexpr int64_t step_bytes(Range leaves) {
 
 constexpr int64_t kStepBytes = step_bytes(kParts.root) + step_bytes(kParts.next);
 
-template <int kBits, class T>
-TW_FN void unpack_run(T* out, const void* packed, int count) {
-  using Narrow = std::conditional_t<kBits == 8, uint8_t, uint16_t>;
-  using Packed = std::conditional_t<kBits == 8 * sizeof(T), T,
-                                    std::conditional_t<kBits == 32, int32_t, Narrow>>;
-  loop(0, count, [=](int i) TW_INLINE {
-    Packed value;
-    memcpy(&value, static_cast<const Packed*>(packed) + i, sizeof value);
-    out[i] = value;
-  });
+TW_FN bool should_stream(const Call& call) {
+  return call.steps > 1 && call.rows * call.next.horizon > kCachedBytes / kStepBytes;
 }
 
+// For tiles of whole rows. They take each row through all its steps, so a leaf's steps follow each
+// other in memory as they are, and none waits.
 class Writer {
  public:
-  explicit Writer(const Call& call)
-      : streams_(kLanes && call.steps > 1 &&
-                 call.rows * call.next.horizon > kCachedBytes / kStepBytes) {}
+  explicit Writer(const Call& call) : streams_(should_stream(call)) {}
 
-  // Whether it pays to collect steps first. In the cache, short writes are as fast as long ones.
-  bool waits() const { return streams_; }
+  // Whether `write` takes runs of this length, and elements that widen on the way.
+  static constexpr bool takes(int64_t bytes, bool widen) { return !widen && bytes >= sizeof(Chunk); }
 
-  // Row r's run is at `packed + r * pitch`, with kBits to the element.
+  // Row r's run is at `from + r * pitch`.
   template <int kBits, class T>
-  TW_FN void write(Runs<T> runs, Word* packed, int64_t pitch) const {
+  TW_FN void write(Runs<T> runs, const Word* from, int64_t pitch) const {
+    const int64_t bytes = int64_t{runs.count} * sizeof(T);
     for (int r = 0; r < runs.rows; ++r) {
-      T* const out = runs.first + r * runs.pitch;
-      if constexpr (kBits == 8 * sizeof(T)) {
-        const int64_t bytes = int64_t{runs.count} * sizeof(T);
-        __builtin_prefetch(out + 2 * runs.count, 1);
-        stream_copy(out, packed + r * pitch, bytes);
+      char* const to = reinterpret_cast<char*>(runs.first + r * runs.pitch);
+      const char* const row = reinterpret_cast<const char*>(from + r * pitch);
+      const auto copy = [&](int64_t at) TW_INLINE { memcpy(to + at, row + at, sizeof(Chunk)); };
+      if (bytes >= kRunBytes && streams_) {
+        prefetch_ends(to + bytes, bytes);
+        stream_copy(to, row, bytes);
+      } else if (bytes >= 4096) {
+        memcpy(to, row, bytes);
       } else {
-        unpack_run<kBits>(out, packed + r * pitch, runs.count);
+#pragma GCC unroll 16
+        for (int64_t at = 0; at + int{sizeof(Chunk)} < bytes; at += sizeof(Chunk)) copy(at);
+        copy(bytes - sizeof(Chunk));
       }
     }
   }

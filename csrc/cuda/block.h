@@ -25,6 +25,8 @@ constexpr int history_bytes() {
   return (wanted < spare ? wanted : spare) / kTileRows;
 }
 
+// A call's only step goes through the history too, so that neighbouring threads write it together.
+constexpr bool kOnlyStepWaits = true;
 constexpr int kHistoryBytes = history_bytes();
 
 TW_FN void block_barrier() { kBlockSize == kWarpSize ? __syncwarp(UINT32_MAX) : __syncthreads(); }

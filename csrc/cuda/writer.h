@@ -29,7 +29,7 @@ class Writer {
  public:
   TW_FN explicit Writer(const Call&) {}
 
-  static constexpr bool waits() { return true; }
+  static constexpr bool takes(int64_t, bool) { return true; }
 
   // Row r's run is at `packed + r * pitch`, with kBits to the element. There is no barrier.
   template <int kBits, class T>

@@ -38,6 +38,13 @@ TW_FN To bit_cast(From from) {
   return to;
 }
 
+template <class T>
+TW_FN T element_at(const char* address) {
+  T value;
+  memcpy(&value, address, sizeof value);
+  return value;
+}
+
 template <int kBegin, class F, int... kIndex>
 TW_FN void unroll_sequence(F& f, std::integer_sequence<int, kIndex...>) {
   (f(std::integral_constant<int, kBegin + kIndex>{}), ...);

@@ -154,11 +154,11 @@ TW_PASS void record(auto& tile, const Sink& sink, Moment moment) {
     });
   };
   const auto write_from_rows = [&]<Queue kQueue>() TW_INLINE {
-    if constexpr (!kLanes) {
-      tile.template write_leaf<kQueue.leaf>(runs_of<kQueue.leaf>(tile, sink, time + step, 1));
-    }
+    tile.template write_leaf<kQueue.leaf>(runs_of<kQueue.leaf>(tile, sink, time + step, 1));
   };
-  if (!tile.waits()) return each_queue(write_from_rows);
+  if constexpr (!kOnlyStepWaits) {
+    if (!kLanes || (step == 0 && moment.is_last)) return each_queue(write_from_rows);
+  }
 
   tile.with_history([&](auto row, auto history) TW_INLINE {
     each_queue([&]<Queue kQueue>() TW_INLINE {

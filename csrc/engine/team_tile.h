@@ -75,8 +75,6 @@ class TeamTile {
     });
   }
 
-  TW_FN bool waits() const { return writer_.waits(); }
-
   TW_FN void with_history(auto f) {
     block_teams(size(), [&](int r) TW_INLINE { f(row(r), Words<1>{memory_.history[r]}); });
   }
@@ -91,16 +89,17 @@ class TeamTile {
   TW_FN void write_leaf(auto runs) {
     constexpr Leaf leaf = kLeaves[kLeaf];
     constexpr int kBytes = sizeof(Stored<kLeaf>);
-    if constexpr (is_whole_words(leaf)) {
-      if (waits()) {
-        return writer_.template write<8 * kBytes>(runs, &row(0)[leaf.first * int64_t{kBytes} / 4],
-                                                  kRowPitch);
-      }
+    constexpr int kOutBytes = sizeof(Element<kLeaf>);
+    if constexpr (is_whole_words(leaf) && Writer::takes(leaf.size() * int64_t{kBytes}, kBytes < kOutBytes)) {
+      const int first_word = leaf.first * int64_t{kBytes} / 4;
+      writer_.template write<8 * kBytes>(runs, &row(0)[first_word], kRowPitch);
+    } else {
+      block_teams(size(), [&](int r) TW_INLINE {
+        each(leaf.size(), [out = runs.first + r * runs.pitch, row = row(r)](int e) TW_INLINE {
+          out[e] = leaf_value<kLeaf>(row, leaf_index<kLeaf>(e));
+        });
+      });
     }
-    block_teams(size(), [&](int r) TW_INLINE {
-      each(leaf.size(), [out = runs.first + r * runs.pitch, row = row(r)](int e)
-                            TW_INLINE { out[e] = leaf_value<kLeaf>(row, leaf_index<kLeaf>(e)); });
-    });
   }
 
  private:
