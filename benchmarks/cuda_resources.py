@@ -1,110 +1,17 @@
-"""Compiles kernels with nvcc and prints what each needs of a GPU. It runs without one.
+"""Prints what each kernel needs of a GPU, and how it writes a batch. It runs without a GPU.
 
-python -m benchmarks.cuda_resources [NAME ...] [--arch 80 90]
+python -m benchmarks.cuda_resources [NAME ...] [--arch 80 90] [--steps 100]
 """
 
 import argparse
-import ctypes
-import re
-import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torchrl_warp as tw
-from torchrl_warp.kernels import codegen, toolchain
-from torchrl_warp.kernels.cache import BuildError
-from torchrl_warp.kernels.layout import Layout
+from tests.cuda_emulation import log_stores
+from tests.cuda_emulation.audit import audit
+from tests.cuda_emulation.resources import LARGER, compile_kernel, cuda_source
 from torchrl_warp.policies import kernel as actor_kernel
-
-ARCHITECTURES = (80, 90)
-
-# Besides each environment's defaults.
-LARGER: list[tuple[str, dict[str, Any]]] = [
-    ("TagGridWorld", {"num_taggers": 100}),
-    ("TagGridWorld", {"num_taggers": 999, "use_full_observation": False}),
-    ("TagGridWorld", {"num_taggers": 999}),
-    (
-        "TagContinuous",
-        {
-            "num_taggers": 10,
-            "num_runners": 100,
-            "use_full_observation": False,
-            "num_other_agents_observed": 10,
-        },
-    ),
-]
-
-
-class Geometry(NamedTuple):
-    block_size: int
-    team_size: int
-    tile_rows: int
-    shared_bytes: int
-    fits_shared: int
-
-
-# Appended to a kernel's source: the length of a Geometry, and then its fields.
-EXPORT_GEOMETRY = """
-extern "C" __attribute__((visibility("default"))) const int tw_geometry[] = {
-    5, tw::kBlockSize, tw::kTeamSize, tw::kTileRows, tw::kSharedBytes<tw::Actor>,
-    tw::kFitsShared<tw::Actor>};
-"""
-
-_USAGE = re.compile(
-    r"entry function '\S+' for 'sm_(\d+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores"
-    r".*?Used (\d+) registers",
-    re.DOTALL,
-)
-
-
-class Usage(NamedTuple):
-    """Of one thread."""
-
-    local_bytes: int
-    spilled_bytes: int
-    registers: int
-
-
-@dataclass(frozen=True)
-class Compiled:
-    geometry: Geometry
-    usage: dict[int, Usage]  # by architecture
-    ptx: list[str]
-    warnings: list[str]
-
-
-def cuda_source(
-    env: tw.Env, layout: Layout | None = None, actor: codegen.ActorCode | None = None
-) -> str:
-    """What `env` would compile on a GPU: its own kernel, or an actor's with its layout."""
-    layout, actor = layout or env.engine.layout, actor or codegen.ActorCode()
-    return codegen.kernel_source(layout, env.engine.rules, "cuda", actor) + EXPORT_GEOMETRY
-
-
-def compile_kernel(source: str, architectures: Sequence[int] = ARCHITECTURES) -> Compiled:
-    """Compiles, links and loads a `cuda_source`, with the first architecture's shared memory."""
-    recipe, *others = map(toolchain.cuda_recipe, architectures)
-    if recipe.compiler is None:
-        raise BuildError(recipe.missing)
-    targets = [flag for other in others for flag in other.flags if flag.startswith("-gencode")]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.cu").write_text(source, encoding="utf-8")
-        command = recipe.command(
-            *targets, "--resource-usage", "--keep", "kernel.cu", "-o", "kernel.so"
-        )
-        result = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
-        log = result.stdout + result.stderr
-        if result.returncode:
-            raise BuildError(f"nvcc failed:\n{log[:6000]}")
-        library = ctypes.CDLL(str(Path(folder, "kernel.so")))
-        ptx = [path.read_text() for path in sorted(Path(folder).glob("*.ptx"))]
-    geometry = (ctypes.c_int * (len(Geometry._fields) + 1)).in_dll(library, "tw_geometry")
-    usage = {int(arch): Usage(*map(int, numbers)) for arch, *numbers in _USAGE.findall(log)}
-    warnings = [line for line in log.splitlines() if "warning" in line]
-    return Compiled(Geometry(*geometry[1:]), usage, ptx, warnings)
 
 
 def _sources(names: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -120,20 +27,44 @@ def _sources(names: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield f"{label} with MLPActor", cuda_source(env, *actor)
 
 
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|")
+
+
+def print_resources(names: Sequence[str], architectures: Sequence[int]) -> None:
+    print("| kernel | sm | block | team | rows | registers | spilled B | local B | shared B |")
+    print_row("---", *["---:"] * 8)
+    for label, source in _sources(names):
+        for architecture in architectures:
+            compiled = compile_kernel(source, [architecture])
+            geometry, usage = compiled.geometry, compiled.usage[architecture]
+            place = "" if geometry.fits_shared else " (row in global memory)"
+            shared = f"{geometry.shared_bytes:,}{place}"
+            print_row(label, architecture, *geometry[:3], *usage[::-1], shared)
+
+
+def print_writes(names: Sequence[str], steps: int) -> None:
+    print("| kernel | leaf | mean run, B | sectors touched per sector | the same, by request |")
+    print_row("---", "---", *["---:"] * 3)
+    for name in names:
+        env = tw.make(name, device="cpu", seed=0)
+        stores, layout = log_stores(env, steps), env.engine.layout
+        keys = [leaf.key for leaf in layout.root] + [("next", *leaf.key) for leaf in layout.next]
+        parts = {".".join(key): stores[stores["leaf"] == index] for index, key in enumerate(keys)}
+        for label, part in {**parts, "all": stores}.items():
+            run_bytes, sectors, request_sectors = audit(part)
+            print_row(name, label, f"{run_bytes:,.0f}", f"{sectors:.2f}", f"{request_sectors:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(tw.registered()))
     parser.add_argument("--arch", type=int, nargs="+", default=[90])
+    parser.add_argument("--steps", type=int, default=100, help="of the audited batch")
     arguments = parser.parse_args()
-    print("| kernel | sm | block | team | rows | registers | spilled B | local B | shared B |")
-    print("| --- |" + " ---: |" * 8)
-    for label, source in _sources(arguments.names):
-        for architecture in arguments.arch:
-            compiled = compile_kernel(source, [architecture])
-            geometry, usage = compiled.geometry, compiled.usage[architecture]
-            place = "" if geometry.fits_shared else " (row in global memory)"
-            cells = (label, architecture, *geometry[:3], *usage[::-1])
-            print("|", " | ".join(map(str, cells)), f"| {geometry.shared_bytes:,}{place} |")
+    print_resources(arguments.names, arguments.arch)
+    print()
+    print_writes(arguments.names, arguments.steps)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ namespace tw {
 template <class R>
 class LaneTile {
   static constexpr int kWords = kScratchWords.begin, kStored = kStateWords.end;
-  static constexpr int kGroupsOfLanes = kTileRows / kSquare, kHistoryWords = kSchedule.words + kSquare;
+  static constexpr int kGroupsOfLanes = kTileRows / kSquare,
+                       kHistoryWords = kSchedule.words + kSquare;
 
  public:
   static constexpr int kRowPitch = 1;  // in words
@@ -133,7 +134,8 @@ class LaneTile {
     Memory& memory = memory_;
     unroll<0, kGroupsOfLanes>([&](int group) TW_INLINE {
       loop(0, kSquare, [&](int lane) TW_INLINE {
-        f(Words<kTileRows>{&memory.words[0][group * kSquare + lane]}, Words<kSquare>{&memory.history[group][0][lane]});
+        f(Words<kTileRows>{&memory.words[0][group * kSquare + lane]},
+          Words<kSquare>{&memory.history[group][0][lane]});
       });
     });
     memory.outbox.send(kTileRows * kStepBytes / 2);
@@ -152,7 +154,8 @@ class LaneTile {
     const auto by_element = [=](int64_t pitch) TW_INLINE {
       loop(0, runs.rows, [=](int r) TW_INLINE {
         short_loop<kSize>([&](int e) TW_INLINE {
-          runs.first[r * pitch + e] = leaf_value<kLeaf>(Words<kTileRows>{&words[0][r]}, leaf_index<kLeaf>(e));
+          runs.first[r * pitch + e] =
+              leaf_value<kLeaf>(Words<kTileRows>{&words[0][r]}, leaf_index<kLeaf>(e));
         });
       });
     };

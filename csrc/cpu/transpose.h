@@ -48,9 +48,12 @@ struct LaneGroups {
       const int w = turn ? turn - kSquare : last;
       const uint32_t* words = first + group * pitch + w * kStride;
       Words8 square[kSquare];
-      unroll<0, kSquare>([&](int i) TW_INLINE { memcpy(&square[i], words + i * kStride, sizeof(Words8)); });
+      unroll<0, kSquare>(
+          [&](int i) TW_INLINE { memcpy(&square[i], words + i * kStride, sizeof(Words8)); });
       transpose_square(square);
-      unroll<0, kSquare>([&](int i) TW_INLINE { memcpy(rows + i * row_pitch + 4 * w, &square[i], sizeof(Words8)); });
+      unroll<0, kSquare>([&](int i) TW_INLINE {
+        memcpy(rows + i * row_pitch + 4 * w, &square[i], sizeof(Words8));
+      });
     }
   }
 };
@@ -60,8 +63,10 @@ TW_FN void unpack_run(T* out, const char* packed, int count) {
   if constexpr (kBits == 8 * sizeof(T)) {
     memcpy(out, packed, count * sizeof(T));
   } else {
-    using Packed = std::conditional_t<kBits == 8, uint8_t, std::conditional_t<kBits == 16, uint16_t, int32_t>>;
-    loop(0, count, [=](int i) TW_INLINE { out[i] = element_at<Packed>(packed + i * sizeof(Packed)); });
+    using Packed =
+        std::conditional_t<kBits == 8, uint8_t, std::conditional_t<kBits == 16, uint16_t, int32_t>>;
+    loop(0, count,
+         [=](int i) TW_INLINE { out[i] = element_at<Packed>(packed + i * sizeof(Packed)); });
   }
 }
 

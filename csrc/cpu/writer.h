@@ -7,16 +7,6 @@
 
 namespace tw {
 
-constexpr int64_t step_bytes(Range leaves) {
-  int64_t bytes = 0;
-  for (int l = leaves.begin; l < leaves.end; ++l) {
-    bytes += int64_t{kLeaves[l].size()} * batch_bytes(kLeaves[l].type);
-  }
-  return bytes;
-}
-
-constexpr int64_t kStepBytes = step_bytes(kParts.root) + step_bytes(kParts.next);
-
 TW_FN bool should_stream(const Call& call) {
   return call.steps > 1 && call.rows * call.next.horizon > kCachedBytes / kStepBytes;
 }
@@ -28,7 +18,9 @@ class Writer {
   explicit Writer(const Call& call) : streams_(should_stream(call)) {}
 
   // Whether `write` takes runs of this length, and elements that widen on the way.
-  static constexpr bool takes(int64_t bytes, bool widen) { return !widen && bytes >= sizeof(Chunk); }
+  static constexpr bool takes(int64_t bytes, bool widen) {
+    return !widen && bytes >= sizeof(Chunk);
+  }
 
   // Row r's run is at `from + r * pitch`.
   template <int kBits, class T>

@@ -17,9 +17,14 @@ constexpr int kTileRows = tile_rows();
 // See engine/history.h. Runs of 512 bytes reach the memory's full rate.
 constexpr int kRunBytes = 512, kLongestWait = 128, kLeastPackedBits = 1;
 
-// A longer history leaves room for fewer warps. An actor needs them more than it needs long runs.
+// A longer history leaves room for fewer warps. Sixteen steps were best for rows with one thread.
 constexpr int history_bytes() {
-  const int wanted = kTeamSize == 1 ? 24 << 10 : kWeightCount ? 16 << 10 : 64 << 10;
+  const int for_threads = kWarpSize * 16 *
+                          (kStepBytes < 48   ? 48
+                           : kStepBytes < 72 ? kStepBytes
+                                             : 72);
+  const int for_teams = kWeightCount ? 16 << 10 : 64 << 10;  // an actor needs the warps more
+  const int wanted = kTeamSize == 1 ? for_threads : for_teams;
   const int64_t rows = kRowsInRegisters ? 0 : kTileRows * int64_t{sizeof(Fields)};
   const int64_t spare = rows < TW_SHARED_BYTES ? (TW_SHARED_BYTES - rows) / 3 : wanted;
   return (wanted < spare ? wanted : spare) / kTileRows;

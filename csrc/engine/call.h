@@ -117,4 +117,20 @@ struct Kernel {
   const char* (*launch)(const Call&, Threads);  // null, or what went wrong
 };
 
+// Fills `ids` from `done`, both `[rows, steps]`, and advances `current` (`[rows]`) and `next_free`.
+struct Numbering {
+  const uint8_t* done;
+  int64_t *ids, *current, *next_free;
+  int64_t rows, steps;
+
+  void* workspace;
+  void* stream;
+};
+
+// The library that numbers trajectories on a GPU.
+struct Numberer {
+  int64_t (*workspace_bytes)(const Numbering&);
+  const char* (*launch)(const Numbering&);
+};
+
 }  // namespace tw

@@ -76,6 +76,17 @@ TW_FN Random engine_random(auto row, Drawer drawer, uint32_t stream) {
   return Random({row[at::episode_key], row[at::episode_key + 1]}, row[at::clock], drawer, stream);
 }
 
+constexpr int64_t step_bytes(Range leaves) {
+  int64_t bytes = 0;
+  for (int l = leaves.begin; l < leaves.end; ++l) {
+    bytes += int64_t{kLeaves[l].size()} * batch_bytes(kLeaves[l].type);
+  }
+  return bytes;
+}
+
+// Of one row's transition in a batch.
+constexpr int64_t kStepBytes = step_bytes(kParts.root) + step_bytes(kParts.next);
+
 template <int kIndex, class First, class... Rest>
 struct Nth : Nth<kIndex - 1, Rest...> {};
 

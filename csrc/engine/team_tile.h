@@ -90,14 +90,14 @@ class TeamTile {
     constexpr Leaf leaf = kLeaves[kLeaf];
     constexpr int kBytes = sizeof(Stored<kLeaf>);
     constexpr int kOutBytes = sizeof(Element<kLeaf>);
-    if constexpr (is_whole_words(leaf) && Writer::takes(leaf.size() * int64_t{kBytes}, kBytes < kOutBytes)) {
+    if constexpr (is_whole_words(leaf) &&
+                  Writer::takes(leaf.size() * int64_t{kBytes}, kBytes < kOutBytes)) {
       const int first_word = leaf.first * int64_t{kBytes} / 4;
       writer_.template write<8 * kBytes>(runs, &row(0)[first_word], kRowPitch);
     } else {
       block_teams(size(), [&](int r) TW_INLINE {
-        each(leaf.size(), [out = runs.first + r * runs.pitch, row = row(r)](int e) TW_INLINE {
-          out[e] = leaf_value<kLeaf>(row, leaf_index<kLeaf>(e));
-        });
+        each(leaf.size(), [out = runs.first + r * runs.pitch, row = row(r)](int e)
+                              TW_INLINE { out[e] = leaf_value<kLeaf>(row, leaf_index<kLeaf>(e)); });
       });
     }
   }

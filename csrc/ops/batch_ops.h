@@ -5,15 +5,9 @@
 #include <cstring>
 #include <utility>
 
-#include "ops/env_ops.h"
+#include "ops/libraries.h"
 
 namespace tw {
-
-template <class F>
-void in_parallel(int64_t count, int64_t grain, F body) {
-  auto call = [](int64_t begin, int64_t end, void* f) { (*static_cast<F*>(f))(begin, end); };
-  torch_threads().parallel_for(count, grain, call, &body);
-}
 
 // Copies several steps of one tensor into a batch, a row at a time.
 struct StepCopy {
@@ -77,52 +71,6 @@ inline void store_steps(Tensors values, Tensors batch, int64_t first) {
   }
   in_parallel(rows, (128 << 10) / row_bytes + 1, [&](int64_t begin, int64_t end) {
     for (const StepCopy& copy : copies) copy.run(begin, end);
-  });
-}
-
-// Numbers trajectories as TorchRL's collector does: at each step, the rows that finished take the
-// next free ids in row order. Fills `ids`, and advances `current` (by row) and `next_free`.
-inline void number_trajectories(Tensor done, Tensor ids, Tensor current, Tensor next_free) {
-  const int64_t rows = current.numel(), steps = ids.numel() / std::max<int64_t>(rows, 1);
-  const auto* flags = data<const uint8_t>(done, ScalarType::Bool, rows * steps, -1);
-  auto* out = data<int64_t>(ids, ScalarType::Long, rows * steps, -1);
-  auto* open = data<int64_t>(current, ScalarType::Long, rows, -1);
-  auto* free = data<int64_t>(next_free, ScalarType::Long, 1, -1);
-
-  // Each block of rows counts its endings by step, which tells every block where its ids begin.
-  const int64_t blocks =
-      std::clamp<int64_t>(std::min(rows, rows * steps >> 15), 1, torch_threads().count);
-  const int64_t pitch = steps + 16;  // keeps blocks off each other's cache lines
-  std::vector<int64_t> next_ids(blocks * pitch);
-  auto each_row = [&](auto visit) {
-    in_parallel(blocks, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t b = begin; b < end; ++b) {
-        for (int64_t row = rows * b / blocks; row < rows * (b + 1) / blocks; ++row) {
-          visit(row, flags + row * steps, &next_ids[b * pitch]);
-        }
-      }
-    });
-  };
-  each_row([steps](int64_t, const uint8_t* __restrict ended, int64_t* __restrict counts) {
-    for (int64_t t = 0; t < steps; ++t) counts[t] += ended[t];
-  });
-  for (int64_t t = 0; t < steps; ++t) {
-    for (int64_t b = 0; b < blocks; ++b) {
-      const int64_t count = std::exchange(next_ids[b * pitch + t], *free);
-      *free += count;
-    }
-  }
-  each_row([=](int64_t row, const uint8_t* ended, int64_t* next) {
-    int64_t id = open[row];
-    int64_t* const own = out + row * steps;
-    if (!memchr(ended, 1, steps)) return std::fill(own, own + steps, id);
-    for (int64_t t = 0, count = steps; t < count; ++t) {  // no branch: endings cannot be predicted
-      const int64_t ends = ended[t], fresh = next[t];
-      own[t] = id;
-      id = ends ? fresh : id;
-      next[t] = fresh + ends;
-    }
-    open[row] = id;
   });
 }
 

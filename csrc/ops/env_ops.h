@@ -1,50 +1,18 @@
 // The ops that run a kernel. Each checks its tensors, fills in a `Call` and launches it.
 #pragma once
 
-#include <dlfcn.h>
-#include <torch/csrc/stable/accelerator.h>
-
-#include <atomic>
-#include <optional>
-#include <tuple>
-
-#include "ops/tensors.h"
+#include "ops/libraries.h"
 
 namespace tw {
 
-// Kernels are never unloaded, so a number stays valid in compiled graphs.
-constexpr int kMaxKernels = 1 << 14;
-inline std::atomic<const Kernel*> kernels[kMaxKernels];
-inline std::atomic<int> kernel_count;
+inline Libraries<Kernel> kernels;
 
-inline int64_t load(std::string path) {
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = library ? dlsym(library, "tw_kernel") : nullptr;
-  if (!entry) throw std::runtime_error(dlerror());
-  const int number = kernel_count++;
-  require(number < kMaxKernels, "too many kernels are loaded");
-  kernels[number] = reinterpret_cast<const Kernel* (*)()>(entry)();
-  return number;
-}
-
-inline const Kernel& find_kernel(int64_t number) {
-  require(number >= 0 && number < kMaxKernels && kernels[number], "no such kernel is loaded");
-  return *kernels[number];
-}
-
-inline Threads torch_threads() {
-  uint32_t count;
-  TORCH_ERROR_CODE_CHECK(torch_get_num_threads(&count));
-  auto parallel_for = [](int64_t size, int64_t grain, ParallelFunc body, void* context) {
-    TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, size, grain, body, context));
-  };
-  return {parallel_for, static_cast<int>(count)};
-}
+inline int64_t load(std::string path) { return kernels.load(path, "tw_kernel"); }
 
 // Whether the cause is a bad action, and the message. Python raises: which exception a C++ one
 // becomes there depends on torch's version.
 inline std::tuple<bool, std::string> describe_fault(int64_t number, int64_t word) {
-  const Kernel& kernel = find_kernel(number);
+  const Kernel& kernel = kernels[number];
   const int64_t code = word - fault_code(0, 0);
   const int cause = code % kMaxCauses;
   const std::string row = "in row " + std::to_string(code / kMaxCauses) + ": ";
@@ -61,7 +29,7 @@ class Launch {
   const Kernel& kernel;
   const Parts& parts = kernel.parts;
 
-  Launch(int64_t number, const Tensor& store, const Tensor& tables) : kernel(find_kernel(number)) {
+  Launch(int64_t number, const Tensor& store, const Tensor& tables) : kernel(kernels[number]) {
     require(store.is_cuda() == kernel.cuda, "the kernel was built for another device");
     device_ = kernel.cuda ? store.get_device_index() : -1;
     call.rows = store.numel() / kernel.stored_words;
@@ -138,8 +106,12 @@ class Launch {
   // Returns the tensors made by `write_to_new`.
   Tensors run() {
     require(operands_given_ == kernel.operand_count, "this op cannot run an extended kernel");
-    const char* error = kernel.cuda ? run_on_cuda() : kernel.launch(call, torch_threads());
-    if (error) throw std::runtime_error(std::string("the kernel could not run: ") + error);
+    const auto launch = [&] { return kernel.launch(call, torch_threads()); };
+    if (kernel.cuda) {
+      run_on_cuda(device_, call, [&] { return kernel.workspace_bytes(call.rows); }, launch);
+    } else {
+      require_launched(launch());
+    }
     return std::move(outputs_);
   }
 
@@ -158,22 +130,6 @@ class Launch {
   void* leaf_data(const Tensor& tensor, int l, int64_t horizon) const {
     const Leaf& leaf = kernel.leaves[l];
     return data(tensor, scalar_type(leaf.type), call.rows * horizon * leaf.size(), device_);
-  }
-
-  const char* run_on_cuda() {
-#ifdef USE_CUDA
-    const torch::stable::accelerator::DeviceGuard guard(device_);
-    TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device_, &call.stream));
-    // Torch's allocator orders reuse on this stream, so the workspace may be freed at once.
-    std::optional<Tensor> workspace;
-    if (const int64_t bytes = kernel.workspace_bytes(call.rows)) {
-      workspace = empty(ScalarType::Byte, &bytes, 1, device_);
-      call.workspace = workspace->data_ptr();
-    }
-    return kernel.launch(call, {});
-#else
-    return "this build of torch has no CUDA";
-#endif
   }
 
   int device_, operands_given_ = 0;

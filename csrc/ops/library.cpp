@@ -3,9 +3,11 @@
 
 #include "ops/batch_ops.h"
 #include "ops/env_ops.h"
+#include "ops/trajectory_ids.h"
 
 STABLE_TORCH_LIBRARY(torchrl_warp, m) {
   m.def("load(str path) -> int");
+  m.def("load_numberer(str path) -> int");
   m.def("observe(int kernel, Tensor store, Tensor tables, Tensor fault) -> Tensor[]");
   m.def("sample(int kernel, Tensor store, Tensor tables, Tensor fault) -> Tensor[]");
   m.def(
@@ -30,11 +32,12 @@ STABLE_TORCH_LIBRARY(torchrl_warp, m) {
   m.def("store_steps(Tensor[] values, Tensor(a!)[] batch, int first) -> ()");
   m.def(
       "number_trajectories(Tensor done, Tensor(a!) ids, Tensor(b!) current, "
-      "Tensor(c!) next_free) -> ()");
+      "Tensor(c!) next_free, int numberer) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchrl_warp, CompositeExplicitAutograd, m) {
   m.impl("load", TORCH_BOX(&tw::load));
+  m.impl("load_numberer", TORCH_BOX(&tw::load_numberer));
   m.impl("observe", TORCH_BOX(&tw::observe));
   m.impl("sample", TORCH_BOX(&tw::sample));
   m.impl("reset_into", TORCH_BOX(&tw::reset_into));

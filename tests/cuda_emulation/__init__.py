@@ -1,9 +1,11 @@
 """Checks an environment's CUDA kernel on a machine with no GPU.
 
 `assert_compiles(env)` builds it with nvcc. `assert_matches_cpu(env)` runs its unchanged source on
-host threads, under the sanitizers, through the scenarios of harness.cpp.
+host threads, under the sanitizers, through the scenarios of harness.cpp. `log_stores(env, steps)`
+records how it writes a batch, for audit.py.
 """
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -11,15 +13,19 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import torchrl_warp as tw
-from benchmarks.cuda_resources import ARCHITECTURES, Geometry, compile_kernel, cuda_source
 from torchrl_warp.kernels import cache, codegen, toolchain
 from torchrl_warp.policies import kernel as actor_kernel
+from torchrl_warp.runtime import trajectory_ids
 from torchrl_warp.runtime.engine import build_kernel
 from torchrl_warp.runtime.store import Store, pack_pool
+
+from .audit import STORE
+from .resources import ARCHITECTURES, Geometry, compile_kernel, cuda_source
 
 HERE = Path(__file__).parent
 
@@ -28,6 +34,13 @@ SANITIZERS = {
     "address": "address,alignment,bounds,float-cast-overflow,integer-divide-by-zero,shift-exponent",
     "thread": "thread",
 }
+# Makes the compiler call a function before each store, and nothing else.
+_HOOKING_STORES = (
+    "-fsanitize=kernel-address",
+    "--param=asan-instrumentation-with-call-threshold=0",
+    *(f"--param=asan-{what}=0" for what in ("instrument-reads", "stack", "globals")),
+)
+H100_SHARED_BYTES = 227 << 10
 _OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0"}
 
 # Float instructions that may round differently from the CPU's: approximate ones, ones that flush
@@ -72,7 +85,7 @@ def assert_matches_cpu(
     weights=(),
     *,
     sanitizers=tuple(SANITIZERS),
-    shared_bytes=227 << 10,
+    shared_bytes=H100_SHARED_BYTES,
     rows=None,
     edit=None,
 ):
@@ -91,29 +104,66 @@ def assert_matches_cpu(
     layout, actor = layout or env.engine.layout, actor or codegen.ActorCode()
     rules, recipe = env.engine.rules, toolchain.cpu_recipe()
     cpu = build_kernel(layout, rules, "cpu", actor, recipe)
-    source = cuda_source(env, layout, actor).replace("#include <cuda_runtime.h>", "")
-    source = _flat("cuda_runtime.h") + (edit(source) if edit else source)
     for sanitizer in sanitizers:
-        harness = _build(_flat("harness.cpp"), sanitizer, "-O1", "-rdynamic", "-pthread")
-        # Unoptimised, the kernel builds fastest and keeps every access for the sanitizers to see.
-        flags = "-shared", "-fPIC", f"-DTW_SHARED_BYTES={shared_bytes}"
-        cuda = _build(source, sanitizer, *flags)
+        harness = _program("harness.cpp", _sanitizing(sanitizer))
+        cuda = _library(cuda_source(env, layout, actor), _sanitizing(sanitizer), shared_bytes, edit)
         geometry = Geometry(*map(int, _run(harness, cuda).split()))
         count = rows or geometry.tile_rows * 3 // 2 + 1
-        with tempfile.TemporaryDirectory() as folder:
-            for name, tensor in _inputs(env, count, weights).items():
-                tensor.detach().cpu().contiguous().numpy().tofile(Path(folder, name))
+        with _folder_of(_inputs(env, count, weights)) as folder:
             _run(harness, cpu, cuda, count, folder=folder)
     return geometry
+
+
+def log_stores(env, steps, edit=None):
+    """The `STORE`s of a random rollout, for one warp of small rows or a few larger ones."""
+    layout = env.engine.layout
+    rows, cuda = 32 if layout.lanes else 4, _library(cuda_source(env), _HOOKING_STORES, edit=edit)
+    with _folder_of(_inputs(env, rows, ())) as folder:
+        _run(_program("store_log.cpp"), cuda, rows, steps, folder=folder)
+        stores = np.fromfile(folder / "stores", STORE)
+    assert stores["size"].sum() == rows * steps * layout.step_bytes, "the log is not the batch"
+    return stores
+
+
+def number_trajectories(done, ids, current, free, sanitizer="address", edit=None):
+    """`trajectory_ids.number`, by the emulated CUDA kernels."""
+    flags = _sanitizing(sanitizer)
+    library = _library(trajectory_ids.cuda_source(), flags, edit=edit)
+    with _folder_of({"done": done, "current": current, "free": free}) as folder:
+        _run(_program("numbering.cpp", flags), library, *ids.shape, folder=folder)
+        for name, tensor in {"ids": ids, "current": current, "free": free}.items():
+            tensor.view(-1).copy_(torch.from_numpy(np.fromfile(folder / name, np.int64)))
+
+
+@contextlib.contextmanager
+def _folder_of(tensors):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, tensor in tensors.items():
+            tensor.detach().cpu().contiguous().numpy().tofile(Path(folder, name))
+        yield Path(folder)
 
 
 def _flat(name):
     return codegen.inline_includes([codegen.Source.read(HERE / name)])
 
 
-def _build(source, sanitizer, *flags):
+def _sanitizing(sanitizer):
+    return f"-fsanitize={SANITIZERS[sanitizer]}", "-fno-sanitize-recover=all"
+
+
+def _program(name, flags=()):
+    return _build(_flat(name), *flags, "-O1", "-rdynamic", "-pthread")
+
+
+def _library(source, flags, shared_bytes=H100_SHARED_BYTES, edit=None):
+    """Unoptimised, a kernel builds fastest and keeps every access for the sanitizers to see."""
+    source = source.replace("#include <cuda_runtime.h>", "")
+    source = _flat("cuda_runtime.h") + (edit(source) if edit else source)
+    return _build(source, *flags, "-shared", "-fPIC", f"-DTW_SHARED_BYTES={shared_bytes}")
+
+
+def _build(source, *flags):
     flags += ("-std=c++20", "-g1", "-ffp-contract=off", "-fno-strict-aliasing")
-    flags += (f"-fsanitize={SANITIZERS[sanitizer]}", "-fno-sanitize-recover=all")
     return cache.build(source, dataclasses.replace(toolchain.cpu_recipe(), flags=flags))
 
 

@@ -49,6 +49,10 @@ struct Position {
 };
 
 const Position& position();
+
+// Gives the warp's threads each other's values.
+void exchange(unsigned mask, int64_t own, int64_t (&all)[32]);
+
 cudaError_t allow_shared(int bytes, int limit);
 cudaError_t launch(void (*body)(const void*), const void* context, dim3 grid, dim3 block,
                    size_t shared_bytes);
@@ -68,6 +72,24 @@ const char* cudaGetErrorString(cudaError_t);
 #define blockDim emulation::position().block_size
 #define gridDim emulation::position().grid_size
 
+template <class T>
+T __shfl_sync(unsigned mask, T value, int lane) {
+  int64_t own = 0, all[32];
+  memcpy(&own, &value, sizeof value);
+  emulation::exchange(mask, own, all);
+  memcpy(&value, &all[lane % 32], sizeof value);
+  return value;
+}
+
+inline unsigned __ballot_sync(unsigned mask, int holds) {
+  int64_t all[32];
+  emulation::exchange(mask, holds != 0, all);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= unsigned(all[lane]) << lane;
+  return bits;
+}
+
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 
 // Like CUDA's, these order nothing else.

@@ -10,6 +10,7 @@
 #include <bit>
 #include <climits>
 #include <functional>
+#include <map>
 #include <thread>
 
 #include "buffer.h"
@@ -65,7 +66,6 @@ class Pool {
   }
 
   void run(int count, const std::function<void(int)>& job) {
-    if (count > size_) fail("the block size changed between launches");
     job_ = [&](int i) { i < count ? job(i) : void(); };
     meet();
     meet();
@@ -87,15 +87,26 @@ struct Block {
   struct {
     std::atomic<unsigned> mask;
     Barrier barrier;
-  } parts[kMaxBlockSize];  // of warps, by their first thread
+  } parts[kMaxBlockSize];               // of warps, by their first thread
+  int64_t exchanged[2][kMaxBlockSize];  // in turn, so that an exchange needs one barrier
 };
 
 thread_local Position place;
 thread_local Block* block;
+thread_local int exchanges;
+thread_local int barriers_passed;  // by the whole block
 
 }  // namespace
 
 const Position& position() { return place; }
+
+void exchange(unsigned mask, int64_t own, int64_t (&all)[32]) {
+  if (mask != UINT32_MAX) fail("only whole warps can exchange values here");
+  int64_t* const warp = block->exchanged[exchanges++ % 2] + threadIdx.x / 32 * 32;
+  warp[threadIdx.x % 32] = own;
+  __syncwarp(mask);
+  std::copy_n(warp, 32, all);
+}
 
 cudaError_t allow_shared(int bytes, int limit) {
   if (bytes > limit) return cudaErrorInvalidValue;
@@ -111,7 +122,8 @@ cudaError_t launch(void (*body)(const void*), const void* context, dim3 grid, di
   if (std::cmp_greater(shared_bytes, allowed_shared_bytes)) return cudaErrorInvalidValue;
   // The thread sanitizer slows to a crawl past 256 threads.
   const unsigned at_once = size.x <= 128 ? kResidentBlocks : 1;
-  static Pool& pool = *new Pool(at_once * size.x);
+  static auto& pools = *new std::map<int, Pool>;
+  Pool& pool = pools.try_emplace(at_once * size.x, at_once * size.x).first->second;
   for (unsigned first = 0; first < grid.x; first += at_once) {
     std::vector<Block> blocks(std::min(at_once, grid.x - first));
     for (Block& resident : blocks) {
@@ -121,6 +133,7 @@ cudaError_t launch(void (*body)(const void*), const void* context, dim3 grid, di
     pool.run(blocks.size() * size.x, [&](unsigned i) {
       place = {i % size.x, first + i / size.x, size, grid};
       block = &blocks[i / size.x];
+      exchanges = barriers_passed = 0;
       body(context);
       block->exit.wait(size.x, block->awake);
     });
@@ -136,6 +149,7 @@ unsigned char (*tw::block_memory()) [] { return block->shared.as<unsigned char[]
 
 void __syncthreads() {
   block->barrier.wait(blockDim.x, block->awake);
+  ++emulation::barriers_passed;
 }
 
 void __syncwarp(unsigned mask) {
@@ -145,6 +159,7 @@ void __syncwarp(unsigned mask) {
   const unsigned earlier = part.mask.exchange(mask, emulation::kRelaxed);
   if (earlier && earlier != mask) fail("__syncwarp: threads disagree on the mask");
   part.barrier.wait(std::popcount(mask), block->awake);
+  emulation::barriers_passed += blockDim.x == 32 && mask == UINT32_MAX;
 }
 
 cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }

@@ -1,31 +1,13 @@
 // Makes the same calls to a CPU kernel and to an emulated CUDA kernel, and compares every byte.
 // Arguments: the two libraries, and the number of rows. The inputs are files in the current folder.
 // Given only the CUDA library, it prints that kernel's geometry.
-#include <dlfcn.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "device.cpp"
-#include "engine/call.h"
+#include "run.h"
 
 namespace {
-
-using tw::Kernel, tw::Range, tw::ActionSource, tw::Type;
-
-enum Rows { kAll, kMasked, kOneBadAction };
-
-struct Scenario {
-  const char* name;
-  bool restart = false;
-  int first_step = 0, steps = 0, resets = 0;
-  ActionSource source = ActionSource::kGiven;
-  Rows rows = kAll;
-  bool pool = false;
-  bool records_root = false, records_next = true;
-  bool samples = false;  // reports actions instead of the view
-};
 
 // Each goes on from the state that the last one left. Some rows have episodes of two steps. The
 // lengths of rollouts give runs of each alignment.
@@ -46,88 +28,6 @@ constexpr Scenario kScenarios[] = {
     {.name = "greedy actor", .steps = 1, .resets = 1, .source = ActionSource::kGreedyActor, .records_root = true},
 };
 // clang-format on
-
-Buffer read_file(const std::string& path) {
-  struct stat status;
-  FILE* file = fopen(path.c_str(), "rb");
-  if (!file || fstat(fileno(file), &status)) fail("cannot open " + path);
-  Buffer buffer(status.st_size);
-  if (fread(buffer.as(), 1, buffer.size(), file) != buffer.size()) fail("cannot read " + path);
-  fclose(file);
-  return buffer;
-}
-
-void* find(const char* path, const char* name) {
-  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  void* symbol = library ? dlsym(library, name) : nullptr;
-  if (!symbol) fail(dlerror());
-  return symbol;
-}
-
-const Kernel& load(const char* path) {
-  return *reinterpret_cast<const Kernel* (*)()>(find(path, "tw_kernel"))();
-}
-
-struct Inputs {
-  int64_t rows;
-  Buffer tables = read_file("tables"), pool = read_file("pool");
-  std::vector<Buffer> weights = {}, actions = {};
-  Buffer mask = Buffer();
-};
-
-// One call, with all that it wrote.
-class Run {
- public:
-  Buffer store;
-  std::vector<Buffer> root, next, last;  // by leaf
-  int64_t fault = 0;
-
-  Run(const Kernel& kernel, const Scenario& scenario, const Inputs& inputs, const Buffer& start)
-      : store(start), kernel_(kernel) {
-    const Buffer workspace(kernel.workspace_bytes(inputs.rows));
-    call_.store = store.as<uint32_t>();
-    call_.rows = inputs.rows;
-    call_.tables = inputs.tables.as();
-    call_.pool = scenario.pool ? inputs.pool.as<uint32_t>() : nullptr;
-    call_.pool_size = scenario.pool ? inputs.pool.size() / 4 / kernel.state_words : 0;
-    call_.mask = inputs.mask.size() ? inputs.mask.as<bool>() : nullptr;
-    call_.restart = scenario.restart;
-    call_.first_step = scenario.first_step;
-    call_.steps = scenario.steps;
-    call_.resets = scenario.resets;
-    call_.source = scenario.source;
-    call_.action_horizon = scenario.first_step + scenario.steps;
-    call_.fault = &fault;
-    call_.workspace = workspace.as();
-    for (size_t g = 0; g < inputs.actions.size(); ++g) call_.actions[g] = inputs.actions[g].as();
-    for (int w = 0; w < kernel.weight_count; ++w) call_.weights[w] = inputs.weights[w].as<float>();
-
-    const tw::Parts& parts = kernel.parts;
-    const Range recorded = scenario.source == ActionSource::kGiven ? parts.view : parts.root;
-    const int64_t horizon = call_.action_horizon;
-    if (scenario.records_root) attach(call_.root, root, recorded, horizon);
-    if (scenario.records_next && horizon) attach(call_.next, next, parts.next, horizon);
-    attach(call_.last, last, scenario.samples ? parts.action : parts.view, 1);
-
-    const auto serially = [](int64_t count, int64_t, void (*body)(int64_t, int64_t, void*),
-                             void* context) { body(0, count, context); };
-    if (const char* error = kernel.launch(call_, {serially, 1})) fail(error);
-  }
-
- private:
-  void attach(tw::Sink& sink, std::vector<Buffer>& buffers, Range leaves, int64_t horizon) {
-    sink.horizon = horizon;
-    buffers.resize(leaves.end);
-    for (int l = leaves.begin; l < leaves.end; ++l) {
-      const tw::Leaf& leaf = kernel_.leaves[l];
-      buffers[l] = Buffer(call_.rows * horizon * leaf.size() * tw::batch_bytes(leaf.type));
-      sink.leaves[l] = buffers[l].as();
-    }
-  }
-
-  const Kernel& kernel_;
-  tw::Call call_ = {};
-};
 
 void compare(const std::string& what, const Buffer& cpu, const Buffer& cuda) {
   const unsigned char* end = cpu.as() + cpu.size();
@@ -204,7 +104,8 @@ int main(int count, char** arguments) {
     for (int i = 1; i <= geometry[0]; ++i) printf("%d ", geometry[i]);
     return 0;
   }
-  const Kernel &cpu = load(arguments[1]), &cuda = load(arguments[2]);
+  const Kernel &cpu = load<Kernel>(arguments[1], "tw_kernel"),
+               &cuda = load<Kernel>(arguments[2], "tw_kernel");
   Inputs inputs = {.rows = atoll(arguments[3])};
   for (int w = 0; w < cpu.weight_count; ++w) {
     inputs.weights.push_back(read_file("weight" + std::to_string(w)));

@@ -59,3 +59,15 @@ class Mosaic(tw.Env):
             info={"odd": Field((), bool), "score": Field((), np.int64)},
             constants={"kCells": cells},
         )
+
+
+class Screen(tw.Env):
+    """One agent with an observation of MinAtar's size."""
+
+    header = "screen.h"
+
+    def declare(self):
+        cell = Field((), int, 0, 99)
+        return Declaration(
+            state={"cell": cell}, observation=Field((10, 10, 7), bool), action=Discrete(2)
+        )

@@ -1,14 +1,14 @@
 """Everything that a GPU would run compiles and links. No GPU is needed."""
 
 import pytest
-from cuda_emulation import assert_compiles, with_actor
+from cuda_emulation import assert_compiles, require_nvcc, with_actor
 from cuda_emulation.probes import Ballot, Tape
+from cuda_emulation.resources import LARGER
 from matrix import representatives
 
 import torchrl_warp as tw
-from benchmarks.cuda_resources import LARGER
 from torchrl_warp.kernels import cache, codegen, toolchain
-from torchrl_warp.runtime import ops
+from torchrl_warp.runtime import ops, trajectory_ids
 
 
 def assert_in_registers(compiled):
@@ -50,6 +50,11 @@ def test_inexact_maths_is_noticed():
     actor = codegen.ActorCode(source % "tile.row(0)[0] = __expf(tile.row(0)[1])")
     with pytest.raises(AssertionError, match=r"ex2\.approx"):
         assert_compiles(Ballot(device="cpu", episode_stats=True), actor=actor)
+
+
+def test_trajectory_ids_compile():
+    require_nvcc()
+    assert cache.build(trajectory_ids.cuda_source(), toolchain.cuda_recipe(90)).exists()
 
 
 def test_ops_build_with_cuda():

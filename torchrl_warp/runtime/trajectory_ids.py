@@ -1,7 +1,11 @@
 """Numbers the trajectories of a batch as TorchRL's collector does, for all steps at once."""
 
+import functools
+
 import torch
 
+from torchrl_warp.kernels import cache, toolchain
+from torchrl_warp.kernels.codegen import CSRC, Source, inline_includes
 from torchrl_warp.runtime import ops
 
 
@@ -12,20 +16,15 @@ def number(
 
     Fills `ids` (`[rows, steps]`) from `done`, and advances `current` (`[rows]`) and `free` (`[]`).
     """
-    if done.is_cpu:
-        ops.library().number_trajectories.default(done, ids, current, free)
-    else:
-        number_by_scans(done, ids, current, free)
+    numberer = -1 if done.is_cpu else _load_numberer(done.device)
+    ops.library().number_trajectories.default(done, ids, current, free, numberer)
 
 
-def number_by_scans(
-    done: torch.Tensor, ids: torch.Tensor, current: torch.Tensor, free: torch.Tensor
-) -> None:
-    """The same in torch's own ops, which suit a GPU."""
-    by_time = done.view(ids.shape).T.contiguous()
-    taken = by_time.flatten().cumsum(0).view(by_time.shape)
-    # New ids exceed every open one, so a running maximum carries each forward.
-    after = torch.where(by_time, taken + (free - 1), current).cummax(0).values
-    ids[:, 0], ids[:, 1:] = current, after[:-1].T
-    current.copy_(after[-1])
-    free.add_(taken[-1, -1])
+def cuda_source() -> str:
+    return inline_includes([Source.read(CSRC / "cuda/trajectory_ids.h")])
+
+
+@functools.cache
+def _load_numberer(device: torch.device) -> int:
+    library = cache.build(cuda_source(), toolchain.kernel_recipe(device))
+    return ops.library().load_numberer(str(library))
