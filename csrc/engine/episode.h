@@ -45,7 +45,7 @@ TW_FN void restart(auto span, const Call& call) {
       row[at::clock] = row[at::terminated] = row[at::truncated] = 0;
       derive(row);
     });
-    zero(row, {at::episode_reward, at::episode_reward + kAgents});
+    zero(row, {at::episode_reward, at::episode_reward + kRewards});
     zero(row, {kFirst, kFirst + kCount});
   });
   if (call.pool_size == 0) return apply<Rule::kReset>(span);
@@ -60,10 +60,10 @@ TW_FN void advance(auto span) {
   span.edit([](auto row, int64_t) TW_INLINE { once([&]() TW_INLINE { ++row[at::clock]; }); });
   apply<Rule::kStep>(span);
   span.edit([](auto row, int64_t) TW_INLINE {
-    each(kAgents, [&](int agent) TW_INLINE {
-      const int total = at::episode_reward + agent;
+    each(kRewards, [&](int earner) TW_INLINE {
+      const int total = at::episode_reward + earner;
       row[total] = bit_cast<uint32_t>(row.template get<float>(total) +
-                                      row.template get<float>(at::reward + agent));
+                                      row.template get<float>(at::reward + earner));
     });
     once([&]() TW_INLINE {
       const uint32_t terminated = row[at::terminated] != 0;

@@ -50,7 +50,7 @@ TW_FN void take_step(Tile& tile, Actor& actor, const Call& call, int64_t step) {
 
   tile.rows([](auto span) TW_INLINE {
     span.edit([](auto row, int64_t) TW_INLINE {
-      zero(row, {at::reward, at::reward + kAgents});
+      zero(row, {at::reward, at::reward + kRewards});
       once([&]() TW_INLINE { row[at::ended] = row[at::selected] & row[at::done]; });
     });
   });

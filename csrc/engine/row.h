@@ -26,6 +26,9 @@ enum class Rule { kReset, kStep, kObserve };
 
 constexpr int kRowWords = sizeof(Fields) / sizeof(Word);
 
+// One for each agent, or for each player of a game with turns.
+constexpr int kRewards = sizeof(Fields::reward) / sizeof(float);
+
 // Where the engine's own fields lie in a row.
 namespace at {
 #define TW_WORD(field) constexpr int field = offsetof(Fields, field) / sizeof(Word)
