@@ -93,7 +93,7 @@ def assert_matches_cpu(
 
     Args:
         env: gives the rules, tables and parameters. Its batch size is ignored, and it is unchanged.
-        layout, actor, weights: those of an in-kernel actor.
+        layout, actor, weights: those of an in-kernel actor, or a layout with an extension.
         shared_bytes: what a block may have. With 0, rows live in global memory.
         rows: by default a whole tile and part of a second.
         edit: changes the CUDA source, to show that a fault is caught.
@@ -109,7 +109,7 @@ def assert_matches_cpu(
         cuda = _library(cuda_source(env, layout, actor), _sanitizing(sanitizer), shared_bytes, edit)
         geometry = Geometry(*map(int, _run(harness, cuda).split()))
         count = rows or geometry.tile_rows * 3 // 2 + 1
-        with _folder_of(_inputs(env, count, weights)) as folder:
+        with _folder_of(_inputs(env, count, weights) | _operands(layout, count)) as folder:
             _run(harness, cpu, cuda, count, folder=folder)
     return geometry
 
@@ -192,3 +192,13 @@ def _inputs(env, rows, weights):
     pool = pack_pool(layout, env.draw_pool(5)) if engine.pool is None else engine.pool
     named_weights = {f"weight{i}": weight for i, weight in enumerate(weights)}
     return {"store": store.words, "tables": engine.tables, "pool": pool, **named_weights}
+
+
+def _operands(layout, rows):
+    """Shared ones are floats. A row's own have small bytes that suit every dtype."""
+    operands = {}
+    for index, (size, per_row) in enumerate(layout.extension.operands if layout.extension else ()):
+        own = (torch.arange(size * rows) % 24 == 0).byte()
+        shared = torch.linspace(0.5, 2, size).view(torch.uint8)[:size]
+        operands[f"operand{index}"] = own if per_row else shared
+    return operands

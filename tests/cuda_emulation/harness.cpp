@@ -92,6 +92,7 @@ Buffer check(const Kernel& cpu, const Kernel& cuda, const Scenario& scenario, In
   compare("root", expected.root, got.root);
   compare("next", expected.next, got.next);
   compare("last", expected.last, got.last);
+  compare("kept", expected.kept, got.kept);
   compare("the store", expected.store, got.store);
   return expected.store;
 }
@@ -109,6 +110,9 @@ int main(int count, char** arguments) {
   Inputs inputs = {.rows = atoll(arguments[3])};
   for (int w = 0; w < cpu.weight_count; ++w) {
     inputs.weights.push_back(read_file("weight" + std::to_string(w)));
+  }
+  for (int i = 0; i < cpu.operand_count; ++i) {
+    inputs.operands.push_back(read_file("operand" + std::to_string(i)));
   }
   Buffer store = read_file("store");
   for (const Scenario& scenario : kScenarios) {

@@ -4,9 +4,11 @@ import dataclasses
 
 import numpy as np
 import torch
+from torchrl.envs import CatFrames, Compose, ObservationNorm, StepCounter, TransformedEnv
 
 import torchrl_warp as tw
 from torchrl_warp.core.declaration import Continuous, Declaration, Discrete, Field, Group
+from torchrl_warp.transforms.pipeline import pipeline_of
 
 
 class Ballot(tw.Env):
@@ -71,3 +73,14 @@ class Screen(tw.Env):
         return Declaration(
             state={"cell": cell}, observation=Field((10, 10, 7), bool), action=Discrete(2)
         )
+
+
+def with_transforms(env, prefix=()):
+    """`env`, and the layout of its kernel with transforms inside."""
+    seen = [(*prefix, "observation")]
+    transforms = Compose(
+        ObservationNorm(loc=0.5, scale=2.0, in_keys=seen),
+        CatFrames(3, dim=-1, in_keys=seen),
+        StepCounter(3),
+    )
+    return env, pipeline_of(TransformedEnv(env, transforms)).layout

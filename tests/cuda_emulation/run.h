@@ -22,7 +22,7 @@ struct Scenario {
 struct Inputs {
   int64_t rows;
   Buffer tables = read_file("tables"), pool = read_file("pool");
-  std::vector<Buffer> weights = {}, actions = {};
+  std::vector<Buffer> weights = {}, operands = {}, actions = {};
   Buffer mask = Buffer();
 };
 
@@ -30,7 +30,7 @@ struct Inputs {
 class Run {
  public:
   Buffer store;
-  std::vector<Buffer> root, next, last;  // by leaf
+  std::vector<Buffer> root, next, last, kept;  // by leaf
   int64_t fault = 0;
 
   Run(
@@ -54,6 +54,7 @@ class Run {
     call_.workspace = workspace.as();
     for (size_t g = 0; g < inputs.actions.size(); ++g) call_.actions[g] = inputs.actions[g].as();
     for (int w = 0; w < kernel.weight_count; ++w) call_.weights[w] = inputs.weights[w].as<float>();
+    for (int i = 0; i < kernel.operand_count; ++i) call_.operands[i] = inputs.operands[i].as();
 
     const tw::Parts& parts = kernel.parts;
     const Range recorded = scenario.source == ActionSource::kGiven ? parts.view : parts.root;
@@ -61,6 +62,7 @@ class Run {
     if (scenario.records_root) attach(call_.root, root, recorded, horizon);
     if (scenario.records_next && horizon) attach(call_.next, next, parts.next, horizon);
     attach(call_.last, last, scenario.samples ? parts.action : parts.view, 1);
+    attach(call_.last, kept, parts.kept, 1);
 
     before_launch(*this);
     const auto serially = [](int64_t count, int64_t, void (*body)(int64_t, int64_t, void*),

@@ -2,7 +2,7 @@
 
 import pytest
 from cuda_emulation import assert_compiles, require_nvcc, with_actor
-from cuda_emulation.probes import Ballot, Tape
+from cuda_emulation.probes import Ballot, Tape, with_transforms
 from cuda_emulation.resources import LARGER
 from matrix import representatives
 
@@ -22,6 +22,10 @@ def test_built_in_compiles_without_local_memory(name):
 
 def test_actor_compiles_without_local_memory():
     assert_in_registers(assert_compiles(*with_actor(tw.make("Pendulum", device="cpu"))[:3]))
+
+
+def test_transforms_compile_without_local_memory():
+    assert_in_registers(assert_compiles(*with_transforms(tw.make("Pendulum", device="cpu"))))
 
 
 def test_actor_with_masks_and_shared_counters_compiles():

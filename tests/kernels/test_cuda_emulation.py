@@ -2,7 +2,7 @@
 
 import pytest
 from cuda_emulation import assert_matches_cpu, with_actor
-from cuda_emulation.probes import Ballot, Mosaic, Tape
+from cuda_emulation.probes import Ballot, Mosaic, Tape, with_transforms
 from matrix import BUILT_IN, representatives
 
 import torchrl_warp as tw
@@ -45,6 +45,16 @@ def test_actor_on_lanes():
 def test_actor_on_teams_with_masks():
     env = Ballot(device="cpu", seed=9, episode_stats=True)
     assert_matches_cpu(*with_actor(env, hidden=9, activation="relu"), rows=37)
+
+
+def test_transforms_on_lanes():
+    env = tw.make("Pendulum", device="cpu", seed=11)
+    assert_matches_cpu(*with_transforms(env), sanitizers=["address"])
+
+
+def test_transforms_on_teams():
+    env = Ballot(device="cpu", seed=12)
+    assert_matches_cpu(*with_transforms(env, ("voters",)), sanitizers=["thread"], rows=3)
 
 
 def replacing(old, new):
