@@ -12,6 +12,7 @@ from torchrl_warp.drawing.canvas import Canvas, Scene
 from torchrl_warp.env.base import Env
 from torchrl_warp.kernels.cache import BuildError
 from torchrl_warp.policies.actor import MLPActor
+from torchrl_warp.policies.critic import MLPCritic
 from torchrl_warp.policies.random_actor import RandomActor
 from torchrl_warp.postprocs.group_flags import expand_flags
 from torchrl_warp.postprocs.multistep import MultiStep
@@ -35,6 +36,7 @@ __all__ = [
     "Field",
     "Group",
     "MLPActor",
+    "MLPCritic",
     "MultiStep",
     "Original",
     "Parameter",

@@ -17,8 +17,8 @@ from torchrl_warp.core.declaration import Continuous, Discrete, Field, Key
 from torchrl_warp.policies import gradients, heads
 from torchrl_warp.policies.fusable import Fusable
 from torchrl_warp.policies.interface import Interface, of_env
-from torchrl_warp.policies.kernel import ACTIVATIONS, GroupNetwork
-from torchrl_warp.policies.network import Network, make_layers
+from torchrl_warp.policies.kernel import GroupNetwork
+from torchrl_warp.policies.network import Network, activation_class, hidden_widths, make_layers
 
 
 def _modules(network: Network) -> list[nn.Module]:
@@ -61,8 +61,7 @@ def _hidden(hidden: Any, groups: Iterable[str], prefix: Key) -> tuple[int, ...]:
         if not prefix or prefix[0] not in hidden:
             raise ValueError(f"hidden must have the widths of every group: {list(groups)}")
         hidden = hidden[prefix[0]]
-    widths = hidden if isinstance(hidden, Iterable) else (hidden,)
-    return tuple(checks.integer("hidden", width, 1) for width in widths)
+    return hidden_widths(hidden)
 
 
 class GroupActor(Fusable, Sequential):
@@ -95,9 +94,7 @@ class MLPActor(Fusable, Sequential):
         activation: str | type[nn.Module] = "tanh",
         in_keys: Iterable[Any] | None = None,
     ) -> None:
-        kind = ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
-        if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-            raise ValueError(f"activation must be 'tanh', 'relu' or a module class: {activation!r}")
+        kind = activation_class(activation)
         architecture = tuple(
             GroupNetwork(interface, _hidden(hidden, env.group_map, interface.prefix), kind)
             for interface in of_env(env, in_keys)

@@ -62,6 +62,10 @@ class Fusable(nn.Module):
         rest = iter(weights)
         return [(net, list(itertools.islice(rest, 2 * net.layers))) for net in self.architecture]
 
+    @property
+    def is_as_built(self) -> bool:
+        return self._networks() is not None
+
     def kernel_actions(self, pipeline: Pipeline, others: Sequence[Any] = ()) -> KernelActions | str:
         networks = []
         for part in self, *others:

@@ -1,14 +1,24 @@
-"""The MLP behind an actor or a critic."""
+"""The MLP behind an actor or a critic. Large batches go through fused kernels, in both passes."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
-from torchrl_warp.policies import heads
+from torchrl_warp.compat.autograd import has_backward_hooks, is_plain_call
+from torchrl_warp.compat.pytorch import children, has_global_hooks, is_hooked
+from torchrl_warp.core import checks
+from torchrl_warp.policies import fused, heads
 from torchrl_warp.policies.interface import Interface
+from torchrl_warp.policies.kernel import ACTIVATIONS
+
+# Outside these, torch's own matrix products are as fast.
+LEAST_FUSED_SAMPLES = 2048
+_MAX_HIDDEN = 128
+_MAX_INPUTS_OR_OUTPUTS = 1024
 
 
 class Network(nn.Module):
@@ -18,17 +28,30 @@ class Network(nn.Module):
         super().__init__()
         self.interface, self.layers = interface, nn.Sequential(*layers)
 
+    def features(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return join(inputs, [len(field.shape) for _, field in self.interface.inputs])
+
     def forward(self, *inputs: torch.Tensor) -> Any:
-        parts = []
-        for (_, field), value in zip(self.interface.inputs, inputs, strict=False):
-            flat = value.flatten(-len(field.shape)) if field.shape else value.unsqueeze(-1)
-            parts.append(flat if field.dtype is float else flat.float())
-        mask = inputs[-1] if len(inputs) > len(parts) else None
-        outputs = self.layers(parts[0] if len(parts) == 1 else torch.cat(parts, -1))
+        mask = inputs[-1] if len(inputs) > len(self.interface.inputs) else None
+        outputs = run(self.layers, self.features(*inputs))
         return heads.arguments(self.interface.action, outputs, mask)
 
 
-def make_layers(widths: Sequence[int], activation: type[nn.Module], device: Any) -> list[nn.Module]:
+def hidden_widths(hidden: int | Iterable[int]) -> tuple[int, ...]:
+    widths = tuple(hidden) if isinstance(hidden, Iterable) else (hidden,)
+    return tuple(checks.integer("hidden", width, 1) for width in widths)
+
+
+def activation_class(activation: str | type[nn.Module]) -> type[nn.Module]:
+    kind = ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+        raise ValueError(f"activation must be 'tanh', 'relu' or a module class: {activation!r}")
+    return kind
+
+
+def make_layers(
+    widths: Sequence[int], activation: type[nn.Module], device: Any, last_gain: float = 0.01
+) -> list[nn.Module]:
     """Orthogonal weights and a near-uniform first policy, as is usual for PPO.
 
     They are drawn on the CPU, so that one seed gives the same actor on every device.
@@ -37,7 +60,114 @@ def make_layers(widths: Sequence[int], activation: type[nn.Module], device: Any)
     for index, (inputs, outputs) in enumerate(itertools.pairwise(widths), 2):
         linear = nn.Linear(inputs, outputs, dtype=torch.float32, device="cpu")
         last = index == len(widths)
-        nn.init.orthogonal_(linear.weight, 0.01 if last else 2**0.5)
+        nn.init.orthogonal_(linear.weight, last_gain if last else 2**0.5)
         nn.init.zeros_(linear.bias)
         layers += [linear] if last else [linear, activation()]
     return [layer.to(device) for layer in layers]
+
+
+def join(inputs: Sequence[torch.Tensor], dims: Sequence[int]) -> torch.Tensor:
+    """The inputs as real numbers side by side, each with its last `dims` flattened."""
+    parts = []
+    for value, count in zip(inputs, dims, strict=False):
+        flat = value.flatten(-count) if count else value.unsqueeze(-1)
+        parts.append(flat if flat.is_floating_point() else flat.float())
+    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+
+def run(layers: nn.Module, features: torch.Tensor) -> torch.Tensor:
+    """`layers(features)`, fused where that is faster and nobody could tell the difference."""
+    if (
+        is_plain_call(features)
+        and features.layout is torch.strided
+        and not features.is_nested
+        and math.prod(features.shape[:-1]) >= LEAST_FUSED_SAMPLES
+        and (found := recognise(layers, features))
+        and (kernels := fused.load(found[0], features.device))
+    ):
+        return _Fused.apply(kernels, features, *found[1])
+    return layers(features)
+
+
+def recognise(
+    layers: nn.Module, features: torch.Tensor
+) -> tuple[fused.Shape, list[torch.Tensor]] | None:
+    """The shape and the parameters of `layers`, if a kernel can run them on `features`."""
+    modules = list(children(layers))
+    linears, kinds = modules[::2], {type(module) for module in modules[1::2]}
+    if (
+        type(layers) is not nn.Sequential
+        or len(modules) not in range(3, 2 * fused.MAX_LAYERS, 2)
+        or kinds not in ({nn.Tanh}, {nn.ReLU})
+        or any(type(linear) is not nn.Linear or linear.bias is None for linear in linears)
+        or any(is_hooked(module) or has_backward_hooks(module) for module in (layers, *modules))
+        or has_global_hooks()
+    ):
+        return None
+    parameters = [each for linear in linears for each in (linear.weight, linear.bias)]
+    widths = features.shape[-1], *(bias.numel() for bias in parameters[1::2])
+    shape, device = fused.Shape(widths, nn.Tanh in kinds), features.device
+    fits = (
+        is_plain_call(features, *parameters)
+        and [each.shape for each in parameters] == shape.parameter_shapes
+        and all(t.dtype is torch.float32 and t.device == device for t in (features, *parameters))
+        and all(each.is_contiguous() for each in parameters)
+        and device.type in ("cpu", "cuda")
+        and max(widths[1:-1]) <= _MAX_HIDDEN
+        and 0 < min(widths) <= max(widths) <= _MAX_INPUTS_OR_OUTPUTS
+    )
+    return (shape, parameters) if fits else None
+
+
+class _Fused(torch.autograd.Function):
+    """Keeps no activations: the backward pass computes each tile's again, in the cache."""
+
+    @staticmethod
+    def forward(ctx: Any, kernels: fused.Kernels, features: Any, *parameters: Any) -> Any:
+        ctx.kernels = kernels
+        ctx.save_for_backward(features, *parameters)
+        outputs = kernels.empty(*features.shape[:-1], kernels.shape.widths[-1])
+        job = fused.Job(
+            parameters=parameters,
+            scratch=kernels.scratch(),
+            inputs=features.contiguous(),
+            outputs=outputs,
+        )
+        kernels.forward([job], range(math.prod(features.shape[:-1])))
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, given: torch.Tensor) -> Any:  # type: ignore[override]
+        kernels, (features, *parameters) = ctx.kernels, ctx.saved_tensors
+        if torch.is_grad_enabled() or not is_plain_call(given):
+            return None, *_torch_gradients(kernels.shape, features, parameters, given)
+        sizes, samples = [each.numel() for each in parameters], math.prod(features.shape[:-1])
+        gradient = kernels.empty(sum(sizes))
+        of_features = kernels.empty(*features.shape) if ctx.needs_input_grad[1] else None
+        job = fused.Job(
+            parameters=[each.contiguous() for each in parameters],
+            gradient=gradient,
+            scratch=kernels.scratch(samples),
+            inputs=features.contiguous(),
+            output_gradients=given.contiguous(),
+            input_gradients=of_features,
+        )
+        kernels.backward([job], range(samples))
+        parts = zip(gradient.split(sizes), parameters, strict=True)
+        return None, of_features, *(part.view_as(each) for part, each in parts)
+
+
+def _torch_gradients(
+    shape: fused.Shape, features: torch.Tensor, parameters: list[Any], given: torch.Tensor
+) -> Any:
+    """The backward pass in torch's own ops, which can be batched and differentiated again."""
+
+    def forward(values: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
+        for index in range(0, len(weights), 2):
+            if index:
+                values = values.tanh() if shape.is_tanh else values.relu()
+            values = nn.functional.linear(values, *weights[index : index + 2])
+        return values
+
+    with torch.autocast(features.device.type, enabled=False):
+        return torch.func.vjp(forward, features, *parameters)[1](given)

@@ -1,0 +1,52 @@
+// The boundary to Python, which mirrors `Job` in torchrl_warp/policies/fused.py. It follows the
+// generated constants, such as `kLayers` and `kWidths`.
+#pragma once
+
+#include "learn/device.h"
+
+namespace tw {
+
+constexpr int kTensors = 2 * kLayers;  // each layer's weight and bias, as torch keeps them
+constexpr int kInputs = kWidths[0], kOutputs = kWidths[kLayers];
+
+// One network and its samples. A pass reads only what it needs, and the rest may be null.
+struct Job {
+  float* parameters[2 * kMaxLayers];
+  float* exp_avg[2 * kMaxLayers];
+  float* exp_avg_sq[2 * kMaxLayers];
+  float* gradient;  // of all the parameters, end to end
+  float* scratch;
+
+  const float* inputs;
+  float* outputs;
+  const float* output_gradients;
+  float* input_gradients;
+
+  const int64_t* order;  // of frames; null for the order in memory
+  const void* actions;
+  const bool* masks;
+  const float* noise;
+  const float* log_probs;
+  const float* targets;  // advantages, or the values to predict
+  const float* weights;  // of the samples
+  float* totals;         // [chunk, statistic], which passes add to
+
+  float learning_rate, max_grad_norm, clip_epsilon, coefficient;
+};
+
+struct AdamStep {
+  float rate1, rate2, epsilon;     // a rate is 1 - beta
+  float correction1, correction2;  // 1 - beta1^step, and the root of 1 - beta2^step
+};
+
+// A call takes as many jobs as fit in a CUDA kernel's parameters.
+constexpr int kMaxJobs = 4000 / sizeof(Job);
+
+struct Call {
+  Job jobs[kMaxJobs];
+  int64_t first, samples;  // the first entry of `order`, and how many samples follow from it
+  int chunks;              // blocks for each job
+  AdamStep adam;
+};
+
+}  // namespace tw

@@ -1,0 +1,143 @@
+// An MLP's forward and backward pass over a tile of samples, whose activations stay in the cache.
+#pragma once
+
+#include "learn/job.h"
+#include "learn/product.h"
+
+namespace tw {
+
+// These are used at run time on a GPU, which cannot read `kWidths`.
+template <int kLevel>
+constexpr int kWidth = kWidths[kLevel];
+template <int kLevel>
+constexpr int kPadded = (kWidth<kLevel> + kPackWidth - 1) / kPackWidth * kPackWidth;
+// The spare pack has room for a bias's input, and keeps rows off each other's cache sets and banks.
+template <int kLevel>
+constexpr int kPitch = kPadded<kLevel> + kPackWidth;
+
+// How many floats come before a level or a layer, in each of the arrays that hold them all.
+template <int kLevel>
+constexpr int kActivationsBefore = kActivationsBefore<kLevel - 1> + kPitch<kLevel - 1>;
+template <int kLayer>  // rows by input, with the biases as the last; also the layout of gradients
+constexpr int kByInputBefore =
+    kByInputBefore<kLayer - 1> + (kWidth<kLayer - 1> + 1) * kPadded<kLayer>;
+template <int kLayer>  // rows by output
+constexpr int kByOutputBefore = kByOutputBefore<kLayer - 1> + kWidth<kLayer> * kPadded<kLayer - 1>;
+template <int kLayer>  // as torch keeps them
+constexpr int kParametersBefore =
+    kParametersBefore<kLayer - 1> + (kWidth<kLayer - 1> + 1) * kWidth<kLayer>;
+template <>
+constexpr int kActivationsBefore<0> = 0;
+template <>
+constexpr int kByInputBefore<0> = 0;
+template <>
+constexpr int kByOutputBefore<0> = 0;
+template <>
+constexpr int kParametersBefore<0> = 0;
+
+// A job's scratch holds its weights in both layouts, and then each chunk's share of the gradient.
+constexpr int kByInputSize = kByInputBefore<kLayers>;
+constexpr int kPackedSize = kByInputSize + kByOutputBefore<kLayers>;
+
+template <int kLayer>
+TW_FN float* by_input(const Job& job) {
+  return job.scratch + kByInputBefore<kLayer>;
+}
+
+template <int kLayer>
+TW_FN float* by_output(const Job& job) {
+  return job.scratch + kByInputSize + kByOutputBefore<kLayer>;
+}
+
+TW_FN float* partial_gradient(const Job& job, int chunk) {
+  return job.scratch + kPackedSize + int64_t{chunk} * kByInputSize;
+}
+
+// Sums over samples run in order through a chunk, so the size of a tile changes no result.
+constexpr int tile_size() {
+  const int floats = kActivationsBefore<kLayers + 1> + 4 * kOutputs + 16;  // with a loss's own
+  int size = 64;
+  while (size * floats * 4 > kWorkspaceBytes) size /= 2;
+  return size;
+}
+
+constexpr int kTile = tile_size();
+
+class Network {
+ public:
+  // One sample's activations at a level. The backward pass replaces them with their gradients.
+  template <int kLevel>
+  TW_FN float* at(int lane) {
+    return values_ + kTile * kActivationsBefore<kLevel> + lane * kPitch<kLevel>;
+  }
+
+  // `sample(lane)` is the index of a lane's sample.
+  template <class Sample>
+  TW_FN void forward(const Job& job, Sample sample) {
+    const float* inputs = job.inputs;
+    block_grid(kTile, kInputs, [&](int lane, int i) TW_INLINE {
+      at<0>(lane)[i] = inputs[sample(lane) * kInputs + i];
+    });
+    unroll<0, kLayers>([&](auto layer) TW_INLINE { forward_layer<decltype(layer)::value>(job); });
+  }
+
+  // Takes the outputs' gradients from `at<kLayers>`, and adds the parameters' to `gradient`.
+  TW_FN void backward(const Job& job, float* gradient) {
+    unroll<0, kLayers>([&](auto done) TW_INLINE {
+      constexpr int kLayer = kLayers - 1 - decltype(done)::value;
+      add_gradient<kLayer>(gradient + kByInputBefore<kLayer>);
+      if (kLayer > 0 || job.input_gradients) backward_layer<kLayer>(job);
+    });
+  }
+
+ private:
+  template <int kLayer>
+  TW_PASS void forward_layer(const Job& job) {
+    constexpr int kIn = kWidth<kLayer>, kOut = kPadded<kLayer + 1>;
+    float* const weights = by_input<kLayer>(job);
+    product<kTile, kOut, kIn>(
+        [=](int, int o) TW_INLINE { return pack_at(weights + kIn * kOut + o); },
+        [this](int lane, int i) TW_INLINE { return at<kLayer>(lane)[i]; },
+        [=](int i, int o) TW_INLINE { return pack_at(weights + i * kOut + o); },
+        [this](int lane, int o, Pack sum) TW_INLINE { pack_at(at<kLayer + 1>(lane) + o) = sum; });
+    if constexpr (kLayer + 1 < kLayers) {
+      block_grid(kTile, kOut, [&](int lane, int o) TW_INLINE {
+        float& value = at<kLayer + 1>(lane)[o];
+        value = kTanh ? tanh(value) : max(value, 0.0f);
+      });
+    }
+  }
+
+  template <int kLayer>
+  TW_PASS void add_gradient(float* gradient) {
+    constexpr int kIn = kWidth<kLayer>, kOut = kPadded<kLayer + 1>;
+    block_each(kTile, [&](int lane) TW_INLINE { at<kLayer>(lane)[kIn] = 1; });
+    product<kIn + 1, kOut, kTile>(
+        [=](int i, int o) TW_INLINE { return pack_at(gradient + i * kOut + o); },
+        [this](int i, int lane) TW_INLINE { return at<kLayer>(lane)[i]; },
+        [this](int lane, int o) TW_INLINE { return pack_at(at<kLayer + 1>(lane) + o); },
+        [=](int i, int o, Pack sum) TW_INLINE { pack_at(gradient + i * kOut + o) = sum; });
+  }
+
+  template <int kLayer>
+  TW_PASS void backward_layer(const Job& job) {
+    constexpr int kIn = kPadded<kLayer>;
+    float* const weights = by_output<kLayer>(job);
+    block_grid(kTile, kIn, [&](int lane, int i) TW_INLINE {  // the activation's slope
+      float& value = at<kLayer>(lane)[i];
+      value = kLayer == 0 ? 1 : kTanh ? fma(-value, value, 1) : value > 0 ? 1 : 0;
+    });
+    product<kTile, kIn, kWidth<kLayer + 1>>(
+        [](int, int) TW_INLINE { return broadcast(0); },
+        [this](int lane, int o) TW_INLINE { return at<kLayer + 1>(lane)[o]; },
+        [=](int o, int i) TW_INLINE { return pack_at(weights + o * kIn + i); },
+        [this](int lane, int i, Pack sum) TW_INLINE {
+          Pack& slope = pack_at(at<kLayer>(lane) + i);
+          slope = multiply_add(sum, slope, broadcast(0));
+        });
+  }
+
+  alignas(64) float values_[kTile * kActivationsBefore<kLayers + 1>];
+};
+
+}  // namespace tw

@@ -1,0 +1,54 @@
+"""The CUDA side of csrc/learn compiles, and in emulation gives the bits of the CPU side."""
+
+from pathlib import Path
+
+import cuda_emulation as emulation
+import pytest
+
+from torchrl_warp.kernels import cache, codegen, toolchain
+from torchrl_warp.policies.fused import Shape
+
+POLICY = Shape((4, 64, 64, 2), True, "PolicyLoss<1, Categoricals<false, 2>>")
+OTHERS = [
+    Shape((21, 30, 7), False),
+    Shape((1024, 128, 128, 3), True, "ValueLoss<1>"),
+    Shape((9, 17, 40), False, "PolicyLoss<3, Categoricals<true, 5, 35>>"),
+    Shape((3, 32, 32, 4), True, "PolicyLoss<2, TanhNormals>", 0.7),
+]
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def emulate(shape, sanitizer, edit=lambda source: source):
+    cpu = cache.build(shape.source("cpu"), toolchain.cpu_recipe())
+    cuda = edit(shape.source("cuda")).replace("#include <cuda_runtime.h>", "")
+    harness = codegen.Source.read(Path(__file__).with_name("harness.cpp"))
+    source = codegen.inline_includes([harness]).replace("// THE KERNEL", cuda)
+    flags = "-pthread", f"-DTW_SHARED_BYTES={99 << 10}"
+    emulation._run(emulation._build(source, sanitizer, *flags), cpu)
+
+
+@pytest.mark.parametrize("shape", [POLICY, *map(slow, OTHERS)])
+def test_nvcc_builds_it(shape):
+    emulation.require_nvcc()
+    assert cache.build(shape.source("cuda"), toolchain.cuda_recipe(90)).stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("shape", "sanitizer"),
+    [
+        (POLICY, "address"),
+        slow(POLICY, "thread"),
+        *(slow(shape, each) for shape in OTHERS for each in emulation.SANITIZERS),
+    ],
+)
+def test_both_devices_give_the_same_bits(shape, sanitizer):
+    emulate(shape, sanitizer)
+
+
+@pytest.mark.slow
+def test_a_missing_barrier_is_caught():
+    with pytest.raises(AssertionError, match="data race"):
+        emulate(OTHERS[0], "thread", lambda source: source.replace("__syncthreads();", ""))

@@ -1,0 +1,136 @@
+"""The fused network gives torch's values and gradients, or leaves the work to torch."""
+
+import copy
+
+import pytest
+import torch
+from tensordict import TensorDict
+from torch import nn
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
+
+import torchrl_warp as tw
+from torchrl_warp.policies import network
+
+SAMPLES = network.LEAST_FUSED_SAMPLES + 37
+
+
+def make(widths=(4, 64, 64, 1), activation=nn.Tanh, device="cpu"):
+    torch.manual_seed(0)
+    layers = nn.Sequential(*network.make_layers(widths, activation, device, 1))
+    for linear in layers[::2]:
+        nn.init.normal_(linear.bias, std=0.3)
+    return layers, torch.randn(SAMPLES, widths[0], device=device, requires_grad=True)
+
+
+def is_fused(outputs):
+    return type(outputs.grad_fn).__name__ == "_FusedBackward"
+
+
+def gradients(outputs, layers, inputs, **options):
+    loss = outputs.sin().mean()
+    return torch.autograd.grad(loss, [inputs, *layers.parameters()], **options)
+
+
+@pytest.mark.parametrize(
+    ("widths", "activation"), [((4, 64, 64, 1), nn.Tanh), ((21, 30, 7), nn.ReLU)]
+)
+def test_both_passes_match_torch_at_any_thread_count(device, set_threads, widths, activation):
+    layers, inputs = make(widths, activation, device)
+    results = []
+    for threads in (1, 3):
+        set_threads(threads)
+        outputs = network.run(layers, inputs.t().contiguous().t()[None])
+        assert is_fused(outputs)
+        results.append([outputs, *gradients(outputs, layers, inputs)])
+    assert_close(*results, rtol=0, atol=0)
+    outputs = layers(inputs[None])
+    assert_close(results[0], [outputs, *gradients(outputs, layers, inputs)])
+
+
+def test_gradients_can_be_differentiated_and_batched():
+    layers, inputs = make()
+
+    def harder(outputs):
+        many = torch.ones(2, *outputs.shape).cumsum(0)
+        batched = torch.autograd.grad(outputs, inputs, many, True, is_grads_batched=True)
+        penalty = gradients(outputs, layers, inputs, create_graph=True)[0].square().sum()
+        return batched, torch.autograd.grad(SAMPLES * penalty, list(layers.parameters()))
+
+    assert_close(harder(network.run(layers, inputs)), harder(layers(inputs)))
+
+
+def test_weights_changed_before_the_backward_pass_are_an_error():
+    layers, inputs = make()
+    outputs = network.run(layers, inputs)
+    with torch.no_grad():
+        layers[0].weight += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        outputs.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layers: layers[1].register_forward_hook(lambda *args: 2 * args[2]),
+        lambda layers: layers[2].register_full_backward_hook(lambda *args: None),
+        lambda layers: nn.utils.parametrizations.weight_norm(layers[0]),
+        lambda layers: layers.__setitem__(1, nn.ReLU()),
+        lambda layers: layers.__setitem__(4, nn.Linear(64, 1, bias=False)),
+        lambda layers: layers.append(nn.Tanh()),
+        lambda layers: layers.double(),
+    ],
+)
+def test_a_changed_network_is_left_to_torch(change):
+    layers, inputs = make()
+    change(layers)
+    inputs = inputs.to(layers[2].weight.dtype)
+    outputs = network.run(layers, inputs)
+    assert not is_fused(outputs)
+    assert torch.equal(outputs, layers(inputs))
+
+
+def test_torch_keeps_whatever_it_traces_or_transforms():
+    layers, inputs = make()
+
+    def each_way(call):
+        with torch.autocast("cpu"):
+            yield call(inputs)
+        yield torch.vmap(call)(torch.stack([inputs, -inputs]))
+        yield torch.func.grad(lambda x: call(x).sum())(inputs)
+        with forward_ad.dual_level():
+            dual = call(forward_ad.make_dual(inputs, torch.ones_like(inputs)))
+            yield forward_ad.unpack_dual(dual).tangent
+        with FlopCounterMode(display=False) as counter:
+            call(inputs)
+        yield counter.get_total_flops()
+        yield torch.compile(call, fullgraph=True, backend="eager")(inputs)
+
+    ours = list(each_way(lambda x: network.run(layers, x)))
+    assert_close(ours, list(each_way(lambda x: layers(x))), rtol=0, atol=0)
+
+
+def test_the_critic_follows_functional_parameters():
+    env = tw.make("CartPole", 1)
+    critic, other = tw.MLPCritic(env), tw.MLPCritic(env)
+    observations, twin = torch.randn(SAMPLES, 4), copy.deepcopy(other)
+    with TensorDict.from_module(other).to_module(critic):
+        values = critic(observations)
+    assert type(values.grad_fn.next_functions[0][0]).__name__ == "_FusedBackward"
+    values.mean().backward()
+    twin.module.layers(observations).mean().backward()
+    assert all(each.grad is None for each in critic.parameters())
+    assert_close([p.grad for p in other.parameters()], [p.grad for p in twin.parameters()])
+
+
+@pytest.mark.parametrize("central", [False, True])
+def test_only_a_central_critic_sees_the_other_agents(central):
+    env = tw.make("TagGridWorld", 3, seed=0, num_taggers=4)
+    critic, step = tw.MLPCritic(env, group="taggers", central=central), env.reset()
+    before = critic(step.clone())["taggers", "state_value"]
+    step["runners", "observation"] += 1
+    assert before.shape == (3, 4, 1)
+    assert torch.equal(before, critic(step)["taggers", "state_value"]) != central
+    with pytest.raises(ValueError, match="group must be one of"):
+        tw.MLPCritic(env)
