@@ -11,6 +11,7 @@ from torchrl_warp.drawing import colours
 from torchrl_warp.drawing.canvas import Canvas, Scene
 from torchrl_warp.env.base import Env
 from torchrl_warp.kernels.cache import BuildError
+from torchrl_warp.learn.ppo import PPO
 from torchrl_warp.policies.actor import MLPActor
 from torchrl_warp.policies.critic import MLPCritic
 from torchrl_warp.policies.random_actor import RandomActor
@@ -25,6 +26,7 @@ from torchrl_warp.registry import make, register, registered
 from torchrl_warp import envs  # last, as they are written with the names above
 
 __all__ = [
+    "PPO",
     "BuildError",
     "Canvas",
     "Collector",

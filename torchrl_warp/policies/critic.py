@@ -9,6 +9,7 @@ from torch import nn
 from torchrl.envs import EnvBase
 
 from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import Key
 from torchrl_warp.policies import network
 from torchrl_warp.policies.interface import of_env
 
@@ -55,7 +56,7 @@ class MLPCritic(TensorDictModule):
             raise ValueError(f"group must be one of {[*env.group_map] or [None]}, got {group!r}")
         prefix = () if group is None else (group,)
         central = checks.flag("central", central) and bool(prefix)
-        shapes = {}
+        shapes: dict[Key, tuple[int, ...]] = {}
         for interface in interfaces:
             if central or interface.prefix == prefix:
                 agents = [len(env.group_map[interface.prefix[0]])] if central else []
@@ -64,7 +65,7 @@ class MLPCritic(TensorDictModule):
                     for key, field in interface.inputs
                 }
         values = (len(env.group_map[group]), 1) if central else (1,)
-        inputs = sum(map(math.prod, shapes.values()))
+        inputs = sum(math.prod(shape) for shape in shapes.values())
         widths = inputs, *network.hidden_widths(hidden), values[0]
         layers = network.make_layers(widths, network.activation_class(activation), env.device, 1)
         module = ValueNetwork([len(shape) for shape in shapes.values()], layers, values)

@@ -1,0 +1,247 @@
+"""PPO's kernels equal TorchRL's parts, and its runs are exact."""
+
+import copy
+import io
+import math
+
+import pytest
+import torch
+from tensordict.nn import TensorDictModule, TensorDictSequential
+from torch import nn
+from torch.testing import assert_close
+from torchrl.envs import ExplorationType, RewardScaling, VecNormV2, set_exploration_type
+from torchrl.modules import GRUModule, ProbabilisticActor
+from torchrl.objectives import ClipPPOLoss
+from torchrl.objectives.value import GAE
+
+import torchrl_warp as tw
+from torchrl_warp.learn import fused
+from torchrl_warp.learn.presets import PRESETS
+
+SMALL = {"steps": 24, "epochs": 2, "minibatches": 3}
+
+
+def cartpole(rows=32, seed=0, **options):
+    return tw.make("CartPole", rows, seed=seed, episode_stats=True, **options)
+
+
+def from_preset(name, device="cpu", rows=16, **changes):
+    """These share their kernels with the tests of the presets."""
+    preset = PRESETS[name]
+    env = preset.make_env(rows, device)
+    env.episode_length = min(env.episode_length, 20)
+    return tw.PPO(env, **preset.ppo_settings() | SMALL | changes)
+
+
+def assert_same(one, other):
+    if isinstance(one, dict):
+        assert one.keys() == other.keys()
+        one, other = list(one.values()), [other[key] for key in one]
+    if isinstance(one, list | tuple):
+        for pair in zip(one, other, strict=True):
+            assert_same(*pair)
+    else:
+        assert torch.equal(one, other) if torch.is_tensor(one) else repr(one) == repr(other)
+
+
+def next_lesson(ppo):
+    """After some training, on a batch from weights that have since moved, so that ratios clip."""
+    ppo.iterate()
+    run, learner = ppo.runs[0], ppo.runs[0].learners[-1]
+    batch = tw.expand_flags(run.collector.rollout())
+    torch.manual_seed(0)
+    with torch.no_grad():
+        for parameter in learner.actor.parameters():
+            parameter += 0.08 * torch.randn_like(parameter)
+    return learner, learner.prepare(batch, 1)
+
+
+@pytest.mark.parametrize("name", ["CartPole", "Pendulum", "TagContinuous"])
+def test_fused_gradients_are_those_of_torchrl(device, name, monkeypatch):
+    learner, lesson = next_lesson(
+        from_preset(name, device, entropy=0.1, clip_epsilon=0.03, central=True)
+    )
+    fits, key, frames = fused.plan(learner, lesson), learner.key, lesson.minibatches[1]
+    chosen = lesson.orders[frames.start : frames.stop]
+
+    batch = lesson.batch.copy()
+    batch.update({key("advantage"): lesson.advantage, key("value_target"): lesson.target})
+    options = {"loss_critic_type": "l2", "reduction": "none", "functional": False}
+    loss = ClipPPOLoss(
+        learner.actor,
+        learner.critic,
+        entropy_coeff=0.1,
+        clip_epsilon=0.03,
+        critic_coeff=0.5,
+        **options,
+    )
+    names = "action", "advantage", "value_target"
+    loss.set_keys(value=key("state_value"), **{name: key(name) for name in names})
+    if (noise := fits[0].data.get("noise")) is not None:  # the entropy is a sampled estimate
+        drawn = noise.flatten(0, 1)[chosen]
+        monkeypatch.setattr(
+            "torch.distributions.normal._standard_normal", lambda *a, **k: drawn[None]
+        )
+    terms = loss(batch.reshape(-1)[chosen])
+    weight = lesson.weight.flatten(0, 1)[chosen].squeeze(-1)
+    means = {k: (weight * v).mean() for k, v in terms.items() if k.startswith("loss_")}
+    assert 0.02 < terms["clip_fraction"] < 0.98
+    assert (weight == 0).any() == (name == "TagContinuous")
+
+    total = sum(means.values())
+    for fit in fits:
+        expected = torch.autograd.grad(total, fit.parameters, retain_graph=True)
+        expected = torch.cat([each.flatten() for each in expected])
+        fit.kernels.backward([fit.job(gradient := torch.empty_like(expected))], frames)
+        assert_close(gradient, expected)
+    objective, entropy, _, _, critic = fused.statistics(fits) * len(lesson.minibatches)
+    actual = {"loss_objective": objective, "loss_entropy": -0.1 * entropy, "loss_critic": critic}
+    assert_close(actual, means)
+
+
+@pytest.mark.parametrize("name", ["CartPole", "TagContinuous"])
+def test_a_hook_hands_the_update_to_torchrl_with_the_same_result(device, name):
+    ppo, hooked = (from_preset(name, device, central=True, learning_rate=1e-3) for _ in range(2))
+    for each in ppo, hooked:
+        each.iterate()
+    for learner in hooked.runs[0].learners:
+        learner.critic.register_forward_hook(lambda *args: None)
+    for each in ppo, hooked:
+        each.iterate()
+    assert ppo.is_fused
+    assert not hooked.is_fused
+    for one, other in zip(ppo.runs[0].learners, hooked.runs[0].learners, strict=True):
+        assert_close(one.actor.state_dict(), other.actor.state_dict())
+        assert_close(one.state_dict(), other.state_dict())
+
+
+@pytest.mark.parametrize("name", ["CartPole", "TagContinuous"])
+def test_targets_are_those_of_torchrl(name):
+    ppo = from_preset(name, central=True, reward_scale=0.25)
+    learner, lesson = next_lesson(ppo)
+    batch, key, settings = lesson.batch.clone(), learner.key, learner.settings
+    assert batch["next", "truncated"].any()
+    assert batch["next", *key("terminated")].any()
+    batch["next", *key("reward")] *= 0.25
+    gae = GAE(gamma=settings.gamma, lmbda=settings.lmbda, value_network=None)
+    gae.set_keys(value=key("state_value"), **{k: key(k) for k in ("reward", "done", "terminated")})
+    with torch.no_grad():
+        learner.critic(batch), learner.critic(batch["next"]), gae(batch)
+    assert_close(lesson.target, batch["value_target"])
+    playing = batch.get(key("alive"), torch.ones_like(lesson.weight, dtype=torch.bool))
+    assert torch.equal(lesson.weight > 0, playing)
+    advantage = batch["advantage"][playing]
+    expected = (advantage - advantage.mean()) / advantage.std(correction=0)
+    assert_close(lesson.advantage[playing], expected)
+
+
+def test_the_scale_of_the_rewards_changes_nothing():
+    def trained(scale):
+        ppo = tw.PPO(cartpole().append_transform(RewardScaling(0, scale)), **SMALL)
+        ppo.train(2000)
+        return ppo.actor.state_dict()
+
+    assert_same(trained(2**-16), trained(2**20))
+
+
+def test_the_thread_count_changes_nothing(set_threads):
+    states = []
+    for threads, ppo in [(count, tw.PPO(cartpole(333), steps=127, epochs=1)) for count in (1, 3)]:
+        set_threads(threads)
+        states.append([ppo.iterate(), ppo.iterate(), ppo.state_dict()])
+    assert_same(*states)
+
+
+def test_each_run_equals_that_run_alone(device):
+    rates = torch.linspace(1e-3, 1e-2, 9)  # more than one launch holds
+    many = tw.PPO(cartpole(5, 7, device=device), runs=9, learning_rate=rates, **SMALL)
+    history = many.train(200)
+    for index in (0, 8):
+        alone = tw.PPO(cartpole(5, 7 + index, device=device), learning_rate=rates[index], **SMALL)
+        assert_same(alone.train(200), [each[index] for each in history])
+        assert_same(alone.state_dict(), many.state_dict()["runs"][index])
+    assert alone.evaluate() == many.evaluate()[8]
+
+
+def recurrent(env):
+    torch.manual_seed(0)
+    memory = GRUModule(input_size=4, hidden_size=8, in_key="observation", out_key="hidden")
+    head = TensorDictModule(nn.Linear(8, 2), ["hidden"], ["logits"])
+    options = {"distribution_class": torch.distributions.Categorical, "return_log_prob": True}
+    actor = ProbabilisticActor(TensorDictSequential(memory, head), ["logits"], **options)
+    value = TensorDictModule(nn.Linear(8, 1), ["hidden"], ["state_value"])
+    return {"env": env, "actor": actor, "critic": TensorDictSequential(memory, value)}
+
+
+def normalised(env):
+    return {"env": env.append_transform(VecNormV2(["observation"])), "runs": 2}
+
+
+@pytest.mark.parametrize("arguments", [recurrent, normalised])
+def test_a_loaded_state_continues_exactly(arguments):
+    whole, resumed = (tw.PPO(**arguments(cartpole(8)), **SMALL, decay=0.9) for _ in range(2))
+    whole.iterate()
+    state, random = whole.state_dict(), torch.get_rng_state()
+    whole.evaluate()
+    expected = whole.train(500)
+    torch.save(state, file := io.BytesIO())
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert_same(resumed.train(500), expected)
+    assert_same(resumed.state_dict(), whole.state_dict())
+    assert torch.equal(torch.get_rng_state(), random)
+
+
+def test_a_recurrent_actor_is_trained_on_the_memory_that_it_acted_on():
+    ppo = tw.PPO(**recurrent(cartpole(8)), **SMALL, learning_rate=0)
+    metrics = [ppo.iterate() for _ in range(2)][-1]
+    assert abs(metrics["kl_approx"]) < 1e-6
+    gradient = next(
+        each for each in ppo.actor.modules() if isinstance(each, nn.GRU)
+    ).weight_hh_l0.grad
+    assert gradient.any()
+
+
+def test_only_the_chosen_groups_learn_beside_your_own_policy():
+    env = PRESETS["TagGridWorld"].make_env(4, "cpu")
+    still = TensorDictModule(
+        lambda x: x[..., 0].long() * 0, [("runners", "observation")], [("runners", "action")]
+    )
+    ppo = tw.PPO(env, actor={"runners": still}, groups="taggers", hidden=(), **SMALL)
+    before = copy.deepcopy(ppo.actor.state_dict())
+    metrics = ppo.iterate()
+    assert {"taggers/entropy", "runners/return"} < metrics.keys()
+    assert "runners/entropy" not in metrics
+    assert not any(map(torch.equal, before.values(), ppo.actor.state_dict().values()))
+
+
+def test_scores_count_whole_episodes():
+    ppo = tw.PPO(cartpole(), **SMALL, learning_rate=0)
+    twin = tw.Collector(cartpole(), ppo.actor, frames_per_batch=32 * 24)
+    for _ in range(3):
+        after = twin.rollout()["next"]
+        expected = after["episode_reward"][after["done"]].mean().item()
+        assert ppo.iterate()["return"] == pytest.approx(expected)
+    with torch.no_grad(), set_exploration_type(ExplorationType.DETERMINISTIC):
+        steps = cartpole(64, 1).rollout(500, ppo.actor, break_when_any_done=False)
+    lengths = [row.flatten().tolist().index(True) + 1 for row in steps["next", "done"]]
+    assert ppo.evaluate(cartpole(64, 1)) == dict.fromkeys(
+        ("return", "episode_length"), sum(lengths) / 64
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"lerning_rate": 1}, "did you mean 'learning_rate'"),
+        ({"learning_rate": math.nan}, "learning_rate must be from 0"),
+        ({"learning_rate": [1e-3], "runs": 2}, "1 values, for 2 runs"),
+        ({"gamma": 99}, "gamma must be from 0 to 1"),
+        ({"steps": 1, "minibatches": 33}, "minibatches must be between 1 and 32"),
+        ({"groups": ["taggers"]}, "no group 'taggers'"),
+        ({"actor": nn.Linear(4, 2)}, "must be a ProbabilisticActor"),
+        ({"critic": nn.Linear(4, 1)}, "writes .*state_value"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        tw.PPO(cartpole(), **arguments)

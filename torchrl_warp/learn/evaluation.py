@@ -1,0 +1,83 @@
+"""How well a policy does, on fresh episodes and while it trains."""
+
+import math
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torchrl.envs import EnvBase, ExplorationType
+
+from torchrl_warp.collect.collector import Collector
+from torchrl_warp.core.declaration import Key
+from torchrl_warp.learn import processes
+
+_STEPS_AT_A_TIME = 64
+
+
+def exploration(env: EnvBase) -> ExplorationType:
+    """A single agent is judged on its best action. In a game, chance is part of the strategy."""
+    return ExplorationType.RANDOM if env.group_map else ExplorationType.DETERMINISTIC
+
+
+def prefixes(env: EnvBase) -> list[Key]:
+    return [(group,) for group in env.group_map] or [()]
+
+
+def metric(prefix: Key, name: str) -> str:
+    return "/".join((*prefix, name))
+
+
+def _gains(env: EnvBase, after: TensorDictBase) -> torch.Tensor:
+    """`[rows, steps, scores]`: what each step adds to each group's return, and to the length."""
+    rewards = [after.get((*prefix, "reward")).flatten(2).mean(2) for prefix in prefixes(env)]
+    return torch.stack([*rewards, torch.ones_like(rewards[0])], -1)
+
+
+def _names(env: EnvBase) -> list[str]:
+    return [*(metric(prefix, "return") for prefix in prefixes(env)), "episode_length"]
+
+
+def evaluate(env: EnvBase, policy: Any) -> dict[str, float]:
+    """Means over one new episode in each row, so that short episodes gain no weight."""
+    rows, steps = env.batch_size[0], min(env.episode_length, _STEPS_AT_A_TIME)
+    options = {"exploration_type": exploration(env), "track_traj_ids": False}
+    collector = Collector(env, policy, frames_per_batch=rows * steps, **options)
+    is_over, totals = torch.zeros(rows, 1, 1, dtype=torch.bool, device=env.device), []
+    while not is_over.all():
+        after = collector.rollout().get("next")
+        has_ended = torch.cat([is_over, after.get("done")], 1).cummax(1).values
+        totals.append(_gains(env, after).masked_fill(has_ended[:, :-1], 0).sum(1).double())
+        is_over = has_ended[:, -1:]
+    return dict(zip(_names(env), torch.stack(totals).sum(0).mean(0).tolist(), strict=True))
+
+
+class Episodes:
+    """Follows each row's episode from batch to batch."""
+
+    def __init__(self, env: EnvBase) -> None:
+        self._env, self._names = env, _names(env)
+        self._so_far = torch.zeros(env.batch_size[0], len(self._names), device=env.device).double()
+        self._means = [math.nan] * len(self._names)
+
+    def add(self, batch: TensorDictBase) -> dict[str, float]:
+        """Means over the episodes that ended in this batch, or else in the last that had any."""
+        after = batch.get("next")
+        gains, done = _gains(self._env, after), after.get("done")
+        endings = done.cumsum(1)
+        ended = endings[:, -1]
+        is_open = (endings == ended.unsqueeze(1)) & ~done
+        totals = self._so_far + gains.sum(1)
+        self._so_far = torch.where(ended > 0, (gains * is_open).sum(1), totals)
+        *sums, count = processes.average(
+            torch.cat([totals - self._so_far, ended], 1).sum(0)
+        ).tolist()
+        if count:
+            self._means = [each / count for each in sums]
+        return dict(zip(self._names, self._means, strict=True))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"so_far": self._so_far.clone(), "means": list(self._means)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._so_far.copy_(state["so_far"])
+        self._means = list(state["means"])

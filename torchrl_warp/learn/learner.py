@@ -1,0 +1,171 @@
+"""One group's half of PPO: from a batch to its targets, and the update by TorchRL's loss."""
+
+import copy
+import functools
+import math
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import nn
+from torchrl.modules import set_recurrent_mode
+from torchrl.objectives import ClipPPOLoss
+
+from torchrl_warp.compat.tree import as_key
+from torchrl_warp.core.declaration import Key
+from torchrl_warp.learn import processes
+from torchrl_warp.learn.advantages import Moments, generalized_advantage, moments
+from torchrl_warp.learn.settings import Settings
+
+STATISTICS = "loss_objective", "entropy", "kl_approx", "clip_fraction", "loss_critic"
+
+_RETURN_MEMORY = 20  # in iterations
+
+
+@dataclass
+class Lesson:
+    """A batch, with what an update needs beside each of the group's rewards.
+
+    A minibatch is a range of one of `orders`, which list frames, or rows for a recurrent network.
+    """
+
+    batch: TensorDictBase
+    advantage: torch.Tensor
+    target: torch.Tensor
+    weight: torch.Tensor  # 0 for an agent that is out of the game, and 1 on average
+    orders: torch.Tensor  # the epochs, end to end
+    minibatches: list[range]
+
+
+def has_memory(module: nn.Module) -> bool:
+    return any(hasattr(type(each), "make_tensordict_primer") for each in module.modules())
+
+
+class Learner:
+    """The networks and the optimiser of a group, or with no `prefix` those of the only agent."""
+
+    def __init__(
+        self,
+        prefix: Key,
+        actor: TensorDictModuleBase,
+        critic: TensorDictModuleBase,
+        settings: Settings,
+    ) -> None:
+        self.prefix, self.actor, self.critic, self.settings = prefix, actor, critic, settings
+        if not (hasattr(actor, "get_dist") and actor.log_prob_keys[0] in actor.out_keys):
+            raise TypeError("the actor must be a ProbabilisticActor with return_log_prob=True")
+        self.log_prob_key, self.value_key = actor.log_prob_keys[0], self.key("state_value")
+        if self.value_key not in map(as_key, getattr(critic, "out_keys", ())):
+            raise TypeError(f"the critic must be a TensorDictModule that writes {self.value_key}")
+        self.is_recurrent = has_memory(actor) or has_memory(critic)
+
+        own = dict.fromkeys(actor.parameters())
+        self.parameters = [*own], [each for each in critic.parameters() if each not in own]
+        self.optimizer = torch.optim.Adam([*own, *self.parameters[1]], eps=1e-5)
+        # The critic predicts standardised returns. At first it is ignored, as it knows no scale.
+        scale = settings.reward_scale
+        self.returns = Moments() if scale is None else Moments(0, scale**-2)
+
+    def key(self, name: str) -> Key:
+        return (*self.prefix, name)
+
+    @torch.no_grad()
+    def prepare(self, batch: TensorDictBase, iteration: int) -> Lesson:
+        """`batch` has the done flags beside the group's reward."""
+        settings, after = self.settings, batch.get("next")
+        reward = after.get(self.key("reward"))
+        value, next_value = (self._values(each, reward.shape) for each in (batch, after))
+        done, terminated = (after.get(self.key(name)) for name in ("done", "terminated"))
+        alive = batch.get(self.key("alive"), None) if self.prefix else None
+        advantage = generalized_advantage(
+            reward, value, next_value, done, terminated, settings.gamma, settings.lmbda
+        )
+        weight = torch.ones_like(value) if alive is None else alive.view_as(value).to(value.dtype)
+        target = advantage + value
+        share, (advantages, targets) = moments(weight, advantage, target)
+        if not math.isfinite(targets.mean_square):
+            raise ValueError("a reward or a value is not finite, or too large to square in float32")
+        if settings.reward_scale is None:
+            self.returns = self.returns.toward(targets, 1 / min(iteration + 1, _RETURN_MEMORY))
+        self.optimizer.param_groups[0]["lr"] = settings.learning_rate * settings.decay**iteration
+
+        units, parts = len(batch) if self.is_recurrent else batch.numel(), settings.minibatches
+        orders = [torch.randperm(units, device=value.device) for _ in range(settings.epochs)]
+        cuts = [units * part // parts for part in range(settings.epochs * parts + 1)]
+        return Lesson(
+            batch,
+            advantages.standardize(advantage),
+            self.returns.standardize(target),
+            weight / share,
+            torch.cat(orders),
+            list(map(range, cuts, cuts[1:])),
+        )
+
+    def _values(self, steps: TensorDictBase, shape: torch.Size) -> torch.Tensor:
+        frames = steps.select(*self.critic.in_keys).reshape(-1)
+        value = self.critic(frames).get(self.value_key)
+        if value.numel() != shape.numel():
+            needed, given = list(shape[2:]), list(value.shape[1:])
+            raise ValueError(f"the critic must give values of shape {needed}, and gave {given}")
+        return value.reshape(shape) * self.returns.deviation + self.returns.mean
+
+    @functools.cached_property
+    def loss(self) -> ClipPPOLoss:
+        loss = ClipPPOLoss(
+            self.actor,
+            self.critic,
+            clip_epsilon=min(self.settings.clip_epsilon, 1 - 1e-6),
+            entropy_coeff=self.settings.entropy,
+            critic_coeff=self.settings.critic_coeff,
+            loss_critic_type="l2",
+            reduction="none",
+            functional=False,
+            log_explained_variance=False,
+        )
+        names = "action", "advantage", "value_target"
+        keys = {name: self.key(name) for name in names}
+        loss.set_keys(sample_log_prob=self.log_prob_key, value=self.value_key, **keys)
+        return loss
+
+    @torch.enable_grad()
+    def update(self, lesson: Lesson) -> torch.Tensor:
+        """Returns the means of `STATISTICS`."""
+        read = *self.actor.in_keys, *self.critic.in_keys, self.key("action"), self.log_prob_key
+        samples = lesson.batch.select(*read).copy()
+        samples[self.key("advantage")] = lesson.advantage
+        samples[self.key("value_target")] = lesson.target
+        samples[self.key("sample_weight")] = lesson.weight
+        samples = samples if self.is_recurrent else samples.reshape(-1)
+        statistics = []
+        for part in lesson.minibatches:
+            minibatch = samples[lesson.orders[part.start : part.stop]]
+            with set_recurrent_mode(self.is_recurrent):
+                terms = self.loss(minibatch)
+            weight = minibatch[self.key("sample_weight")].flatten()
+            losses = {k: (weight * v.flatten()).mean() for k, v in terms.items() if "loss_" in k}
+            self.optimizer.zero_grad()
+            torch.stack([*losses.values()]).sum().backward()
+            self._step()
+            statistics.append([losses.get(k, terms[k]).detach() for k in STATISTICS])
+        return torch.stack([torch.stack(each) for each in statistics]).mean(0)
+
+    def _step(self) -> None:
+        for parameters in self.parameters:
+            for parameter in parameters:
+                if parameter.grad is not None:
+                    processes.average(parameter.grad)
+            if parameters:
+                nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm)
+        self.optimizer.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        adam, critic = self.optimizer.state_dict()["state"], self.critic.state_dict()
+        return {"critic": critic, "adam": adam, "returns": astuple(self.returns)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.critic.load_state_dict(state["critic"])
+        adam = copy.deepcopy(state["adam"])
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": adam})
+        self.returns = Moments(*state["returns"])

@@ -1,0 +1,97 @@
+"""Whole training runs, tuned for the built-in environments."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from torchrl_warp import registry
+from torchrl_warp.core import checks
+from torchrl_warp.env.base import Env
+from torchrl_warp.learn.settings import Settings, setting
+
+
+@dataclass(frozen=True)
+class Task:
+    """What any learner is run on, and for how long."""
+
+    env: str
+    config: dict[str, Any] = field(default_factory=dict)  # the environment's own arguments
+    seed: int = setting(0, "of the environment and the networks")
+    iterations: int = setting(100, "how many batches to train on, in all")
+    num_envs: int = setting(64, "the rows of all processes together")
+
+    def __post_init__(self) -> None:
+        checks.seed(self.seed)
+        for name in ("iterations", "num_envs"):
+            checks.integer(name, getattr(self, name), 1)
+
+    def make_env(self, rows: int, device: Any, **options: Any) -> Env:
+        options = {"seed": self.seed, "episode_stats": True, **self.config, **options}
+        return registry.make(self.env, rows, device=device, **options)
+
+
+@dataclass(frozen=True)
+class Preset(Settings, Task):
+    def __post_init__(self) -> None:
+        Task.__post_init__(self)
+        Settings.__post_init__(self)
+
+    def ppo_settings(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(Settings)}
+
+
+_PRESETS = [
+    Preset("CartPole", iterations=40, num_envs=32, learning_rate=3e-3, decay=0.97),
+    Preset(
+        "Pendulum",
+        iterations=60,
+        num_envs=32,
+        learning_rate=3e-3,
+        decay=0.98,
+        gamma=0.95,
+        lmbda=0.9,
+        minibatches=8,
+        entropy=0,
+    ),
+    Preset(
+        "TagGridWorld",
+        {"num_taggers": 4, "grid_length": 20},
+        groups=("taggers",),  # the untrained runner moves at random
+        num_envs=128,
+        steps=50,
+        hidden=(32, 32),
+        activation="relu",
+        epochs=1,
+        minibatches=8,
+        learning_rate=5e-3,
+        decay=0.98,
+        gamma=0.95,
+        lmbda=0.9,
+        entropy=0,
+    ),
+    Preset(
+        "TagContinuous",
+        {
+            "num_taggers": 2,
+            "num_runners": 4,
+            "tagging_distance": 0.05,
+            "max_speed": 0.6,
+            "skill_level_tagger": 0.5,  # at equal speeds the runners learn little
+            "num_acceleration_levels": 2,
+            "num_turn_levels": 2,
+            "episode_length": 60,
+        },
+        iterations=150,
+        num_envs=256,
+        steps=30,
+        hidden=(32, 32),
+        activation="relu",
+        epochs=1,
+        minibatches=8,
+        learning_rate=5e-3,
+        decay=0.995,
+        gamma=0.95,
+        lmbda=0.9,
+        entropy=0.005,
+    ),
+]
+PRESETS = {each.env: each for each in _PRESETS}

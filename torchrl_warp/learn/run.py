@@ -1,0 +1,166 @@
+"""One agent in training: its environment, networks, collector and random stream."""
+
+import contextlib
+import copy
+import hashlib
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from tensordict.nn import TensorDictSequential
+from torch import nn
+from torchrl.envs import EnvBase
+
+from torchrl_warp.collect.collector import Collector
+from torchrl_warp.compat.envs import base_of
+from torchrl_warp.core import checks
+from torchrl_warp.core.declaration import Key
+from torchrl_warp.learn import evaluation, fused, processes
+from torchrl_warp.learn.learner import STATISTICS, Learner, has_memory
+from torchrl_warp.learn.settings import Settings
+from torchrl_warp.policies.actor import MLPActor
+from torchrl_warp.policies.critic import MLPCritic
+from torchrl_warp.postprocs.group_flags import expand_flags
+
+_BUILDING, _TRAINING, _JUDGING = range(3)
+
+
+class Run:
+    def __init__(self, env: EnvBase, actor: Any, critic: Any, settings: Settings) -> None:
+        self.env, self.settings, self.iteration = env, settings, 0
+        self.is_fused = False  # whether kernels did the last update
+        if len({*processes.gather(self._stream(_BUILDING))}) < processes.count():
+            raise ValueError("the processes have the same rows: give each its own env_offset")
+        checks.known("the environment", "group", settings.groups, env.group_map)
+        prefixes = [(group,) for group in settings.groups] or evaluation.prefixes(env)
+        with self._seeded(_BUILDING):
+            self.actor, actors = self._actors(actor)
+            critics = self._by_prefix("critic", {} if critic is None else critic)
+            self.learners = [
+                Learner(each, actors[each], self._critic(each, critics), settings)
+                for each in prefixes
+            ]
+            self.collector = self._collector()
+        networks = nn.ModuleList([self.actor, *(each.critic for each in self.learners)])
+        processes.copy_from_first(networks.parameters())
+        self.episodes = evaluation.Episodes(env)
+
+    def _by_prefix(self, name: str, given: Any) -> dict[Key, Any]:
+        groups = self.env.group_map
+        if isinstance(given, Mapping | nn.ModuleDict):
+            checks.known("the environment", "group", given, groups)
+            return {(group,): module for group, module in given.items()}
+        if isinstance(given, MLPActor) and groups:
+            return {(group,): given[group] for group in groups}
+        if len(groups) > 1:
+            raise TypeError(f"{name} must be a dict with a module for any of {', '.join(groups)}")
+        return {(*groups,): given}
+
+    def _actors(self, given: Any) -> tuple[nn.Module, dict[Key, Any]]:
+        """The whole policy, and each group's."""
+        shape = self.settings.hidden, self.settings.activation
+        whole = MLPActor(self.env, *shape) if given is None else given
+        parts = self._by_prefix("actor", whole)
+        if not isinstance(whole, Mapping | nn.ModuleDict):
+            return whole, parts
+        if len(parts) < len(self.env.group_map):
+            parts = self._by_prefix("actor", MLPActor(self.env, *shape)) | parts
+        return TensorDictSequential(OrderedDict((key[0], v) for key, v in parts.items())), parts
+
+    def _critic(self, prefix: Key, given: dict[Key, Any]) -> Any:
+        if prefix in given:
+            return given[prefix]
+        settings, group = self.settings, prefix[0] if prefix else None
+        shape = settings.hidden, settings.activation
+        return MLPCritic(self.env, *shape, group=group, central=settings.central)
+
+    def _collector(self) -> Collector:
+        rows, steps = self.env.batch_size[0], self.settings.steps
+        most = rows if any(each.is_recurrent for each in self.learners) else rows * steps
+        checks.integer("minibatches", self.settings.minibatches, 1, most)
+        # A critic's memory is carried from step to step only if it runs with the actor.
+        critics = [each.critic for each in self.learners if has_memory(each.critic)]
+        return Collector(
+            self.env,
+            TensorDictSequential(self.actor, *critics) if critics else self.actor,
+            frames_per_batch=rows * steps,
+            return_same_td=True,
+            track_traj_ids=False,
+        )
+
+    def _stream(self, purpose: int) -> int:
+        base = base_of(self.env)
+        name = repr((base.seed, base.env_offset, self.iteration, purpose)).encode()
+        return int.from_bytes(hashlib.blake2b(name, digest_size=7).digest())
+
+    @contextlib.contextmanager
+    def _seeded(self, purpose: int) -> Iterator[None]:
+        """Lends torch's generators to this run, so it needs no state of them and changes none."""
+        generators = [torch.default_generator]
+        if self.env.device.type == "cuda":
+            generators.append(torch.cuda.default_generators[self.env.device.index])
+        states = [each.get_state() for each in generators]
+        try:
+            for each in generators:
+                each.manual_seed(self._stream(purpose))
+            yield
+        finally:
+            for each, state in zip(generators, states, strict=True):
+                each.set_state(state)
+
+    def collect(self) -> list[fused.Fit]:
+        """Begins an iteration. Returns the updates that kernels must do, and does the others."""
+        with self._seeded(_TRAINING):
+            batch = self.collector.rollout()
+            self._scores = self.episodes.add(batch)
+            batch = expand_flags(batch) if self.env.group_map else batch
+            lessons = [learner.prepare(batch, self.iteration) for learner in self.learners]
+            pairs = list(zip(self.learners, lessons, strict=True))
+            self._updates = [
+                fused.plan(each, lesson) or each.update(lesson) for each, lesson in pairs
+            ]
+        return [fit for each in self._updates if isinstance(each, list) for fit in each]
+
+    def conclude(self) -> dict[str, float]:
+        """Ends the iteration, and returns its metrics."""
+        self.iteration += 1
+        metrics = {"frames": self.frames, **self._scores}
+        for learner, update in zip(self.learners, self._updates, strict=True):
+            values = fused.statistics(update) if isinstance(update, list) else update
+            names = (evaluation.metric(learner.prefix, name) for name in STATISTICS)
+            metrics.update(zip(names, processes.average(values).tolist(), strict=True))
+        self.is_fused, self._updates = all(isinstance(each, list) for each in self._updates), []
+        return metrics
+
+    @property
+    def frames(self) -> int:
+        return self.iteration * self.settings.steps * self.env.batch_size[0] * processes.count()
+
+    def evaluate(self, env: EnvBase | None = None) -> dict[str, float]:
+        if env is None:
+            env = copy.deepcopy(self.env)
+            base_of(env).set_seed(self._stream(_JUDGING))
+        with self._seeded(_JUDGING):
+            return evaluation.evaluate(env, self.actor)
+
+    def _parts(self) -> dict[str, Any]:
+        learners = {evaluation.metric(each.prefix, "learner"): each for each in self.learners}
+        # The collector comes first: it refuses another environment or actor, and changes nothing.
+        return {
+            "collector": self.collector,
+            "actor": self.actor,
+            "episodes": self.episodes,
+        } | learners
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        return copy.deepcopy(state) | {"iteration": self.iteration}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        parts = self._parts()
+        if odd := state.keys() ^ {*parts, "iteration"}:
+            raise ValueError(f"the checkpoint and this run differ in {sorted(odd)}")
+        for name, part in parts.items():
+            part.load_state_dict(state[name])
+        self.iteration = state["iteration"]
