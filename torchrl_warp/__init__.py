@@ -18,6 +18,7 @@ from torchrl_warp.policies.random_actor import RandomActor
 from torchrl_warp.postprocs.group_flags import expand_flags
 from torchrl_warp.postprocs.multistep import MultiStep
 from torchrl_warp.postprocs.split import split_trajectories
+from torchrl_warp.postprocs.turns import split_players
 from torchrl_warp.python_rules.env import PythonEnv
 from torchrl_warp.python_rules.rules import Rules
 from torchrl_warp.registry import make, register, registered
@@ -60,5 +61,6 @@ __all__ = [
     "math",
     "register",
     "registered",
+    "split_players",
     "split_trajectories",
 ]

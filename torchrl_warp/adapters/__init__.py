@@ -7,6 +7,7 @@ from torchrl_warp.adapters.arrays import ArrayEnv
 from torchrl_warp.env.base import Env
 
 if TYPE_CHECKING:
+    from torchrl_warp.adapters.aec_env import AECEnv
     from torchrl_warp.adapters.parallel_env import ParallelEnv
     from torchrl_warp.adapters.sb3 import VecEnv
     from torchrl_warp.adapters.vector_env import VectorEnv
@@ -36,12 +37,14 @@ def make_gymnasium(
 
 def make_pettingzoo(
     env: str | type[Env], /, *, render_mode: str | None = None, **config: Any
-) -> "ParallelEnv":
-    """A PettingZoo `ParallelEnv` over one game of a multi-agent environment."""
+) -> "ParallelEnv | AECEnv":
+    """One game as a PettingZoo `ParallelEnv`, or as an `AECEnv` if its players take turns."""
     _require("pettingzoo")
+    from torchrl_warp.adapters.aec_env import AECEnv
     from torchrl_warp.adapters.parallel_env import ParallelEnv
 
-    return ParallelEnv(ArrayEnv(env, render_mode, **config))
+    arrays = ArrayEnv(env, render_mode, **config)
+    return AECEnv(arrays) if arrays.env.engine.layout.declaration.players else ParallelEnv(arrays)
 
 
 def make_sb3(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pettingzoo
-from gymnasium import Space
 
-from torchrl_warp.adapters.arrays import ArrayEnv, Arrays
+from torchrl_warp.adapters.arrays import ArrayEnv
+from torchrl_warp.adapters.one_game import OneGame
 from torchrl_warp.adapters.spaces import Observations, action_space
 from torchrl_warp.core import checks
 from torchrl_warp.core.declaration import Discrete, observation_fields
@@ -15,27 +15,17 @@ from torchrl_warp.core.declaration import Discrete, observation_fields
 ByAgent = dict[str, Any]
 
 
-class ParallelEnv(pettingzoo.ParallelEnv):
-    """`torchrl_env` is the environment behind it, for its parameters and state.
-
-    An agent whose "alive" turns false is terminated, and is out for the rest of the episode.
-    """
+class ParallelEnv(OneGame, pettingzoo.ParallelEnv):
+    """An agent whose "alive" turns false is terminated, and is out for the rest of the episode."""
 
     def __init__(self, arrays: ArrayEnv) -> None:
         env = arrays.env
         declaration, name = env.engine.layout.declaration, type(env).__name__
         if not declaration.groups:
             raise ValueError(f"{name} has a single agent: use tw.make_gymnasium")
-        if env.num_envs != 1:
-            raise ValueError(
-                f"a ParallelEnv is one game, so num_envs must be 1, got {env.num_envs}"
-            )
-        self.torchrl_env, self.render_mode = env, arrays.render_mode
-        self._arrays, self.np_random = arrays, np.random.default_rng(env.seed)
-        self.metadata = {**self._arrays.metadata, "name": name}
+        super().__init__(arrays)
         self._places: dict[str, tuple[str, int]] = {}
         self._observations: dict[str, Observations] = {}
-        self.observation_spaces, self.action_spaces = {}, {}
         for group, agents in env.group_map.items():
             declared = declaration.groups[group]
             fields = observation_fields(declared.observation, declared.action)
@@ -46,24 +36,12 @@ class ParallelEnv(pettingzoo.ParallelEnv):
                 self.observation_spaces[agent] = self._observations[group].space()
                 self.action_spaces[agent] = action_space(declared.action)
         self.possible_agents = list(self._places)
-        self.agents: list[str] = []
         self._whole_game = Observations(observation_fields(declaration.observation, None))
         if declaration.observation:
             self.state_space = self._whole_game.space()
-        self._seen: Arrays = {}
-
-    def observation_space(self, agent: str) -> Space:
-        return self.observation_spaces[agent]
-
-    def action_space(self, agent: str) -> Space:
-        return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        if (seed := self._arrays.seed(seed)) is not None:
-            self.np_random = np.random.default_rng(seed)
-            # As with PettingZoo's own games: its tutorials seed one, and then vectorise copies.
-            self._arrays.unshared_seed = seed
-        self._seen = self._arrays.reset()
+        self._begin(seed)
         self.agents = [agent for agent in self.possible_agents if self._is_alive(agent)]
         return {agent: self._observe(agent) for agent in self.agents}, self._infos()
 
@@ -94,16 +72,6 @@ class ParallelEnv(pettingzoo.ParallelEnv):
             return super().state()
         self._require_reset()
         return self._whole_game.read(self._seen, 0)
-
-    def render(self) -> np.ndarray | None:
-        return self.torchrl_env.render(tile=False)[0] if self.render_mode else None
-
-    def close(self) -> None:
-        self.torchrl_env.close(raise_if_closed=False)
-
-    def _require_reset(self) -> None:
-        if not self._seen:
-            raise RuntimeError("call reset() first")
 
     def _by_group(self, actions: Mapping[str, Any]) -> list[np.ndarray]:
         # As floats, so that a fraction where a choice belongs can be refused.

@@ -21,7 +21,7 @@ class VectorEnv(vector.VectorEnv):
     def __init__(self, arrays: ArrayEnv, autoreset_mode: Any) -> None:
         env, render_mode = arrays.env, arrays.render_mode
         declaration = env.engine.layout.declaration
-        if (action := declaration.action) is None:
+        if (action := declaration.action) is None or declaration.players:
             raise ValueError(f"{type(env).__name__} has several agents: use tw.make_pettingzoo")
         self.torchrl_env, self.num_envs, self.render_mode = env, env.num_envs, render_mode
         self.autoreset_mode = _checked_mode(autoreset_mode)

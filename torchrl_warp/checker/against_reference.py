@@ -138,8 +138,10 @@ class _Expectation:
         return view.reshape(chosen.shape) if where is None else view
 
     def by_group(self, name: str, values: torch.Tensor) -> TensorDictBase:
-        """Splits one number per agent into each group's `name`."""
+        """Splits one number per agent into each group's `name`. Players' stay together."""
         groups = self._layout.declaration.groups
+        if self._layout.declaration.players:
+            return TensorDict({name: values}, values.shape[:-1])
         if not groups:
             return TensorDict({name: values.unsqueeze(-1)}, values.shape)
         parts = values.unsqueeze(-1).split([group.count for group in groups.values()], -2)

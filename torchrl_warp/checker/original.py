@@ -20,7 +20,8 @@ class Original:
     """One game of another implementation. Gymnasium's and PettingZoo's need no subclass.
 
     With groups, actions, observations and rewards are dicts by agent name, which may leave out
-    agents that have left. An observation is an array, or a dict of some of the declared ones.
+    agents that have left. With players, the reward has an entry for each, and the state has
+    "player". An observation is an array, or a dict of some of the declared ones.
     """
 
     takes_masked_actions: ClassVar[bool] = False
@@ -85,6 +86,8 @@ class OriginalMaker:
             if self.read_state is not None:
                 raise TypeError("a tw.Original has its own state(), so it takes no read_state")
             return game
+        if hasattr(game, "agent_iter") and env.engine.layout.declaration.players:
+            return _Turns(game, self.read_state)
         if hasattr(game, "possible_agents"):
             return _PettingZoo(game, self.read_state, env)
         if hasattr(game, "num_envs") or not hasattr(game, "unwrapped"):
@@ -103,10 +106,13 @@ class _Gymnasium(Original):
         return self._game.reset(seed=seed)[0]
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool]:
+        return self._step_with_our_draws(action)[:4]
+
+    def _step_with_our_draws(self, action: Any) -> Any:
         inner = self._game.unwrapped
         own, inner.np_random = getattr(inner, "np_random", None), _Generator(self.random())
         try:
-            return self._game.step(action)[:4]
+            return self._game.step(action)
         finally:
             inner.np_random = own
 
@@ -146,6 +152,28 @@ class _PettingZoo(_Gymnasium):
 
     def _renamed(self, by_agent: Mapping[Any, Any]) -> dict[str, Any]:
         return {self._names[agent]: value for agent, value in by_agent.items()}
+
+
+class _Turns(_Gymnasium):
+    """A PettingZoo AEC game, whose agents are the players in order."""
+
+    def reset(self, seed: int) -> Any:
+        self._game.reset(seed=seed)
+        return self._game.last()[0]
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool]:
+        game = self._game
+        self._step_with_our_draws(action)
+        rewards = [game.rewards.get(agent, 0) for agent in game.possible_agents]
+        ends = all(game.terminations.values()), any(game.truncations.values())
+        # Whose view a finished game shows, and with which mask, is no part of its rules.
+        return {} if any(ends) else game.last()[0], rewards, *ends
+
+    def state(self) -> Mapping[str, Any]:
+        game = self._game
+        if game.terminations[game.agent_selection] or game.truncations[game.agent_selection]:
+            return super().state()
+        return {"player": game.possible_agents.index(game.agent_selection), **super().state()}
 
 
 class _Generator:

@@ -51,7 +51,8 @@ class ReferenceRunner:
 
     def observe(self, states: TensorDictBase, rows: torch.Tensor) -> dict[Key, torch.Tensor]:
         inputs = {**self._arrays(states), ("terminated",): states["episode", "terminated"].numpy()}
-        results = self._call("observe", states, rows, inputs, self._row.observed)
+        shown = [leaf.slot for leaf in self._layout.observations]
+        results = self._call("observe", states, rows, inputs, list(dict.fromkeys(shown)))
         observations = {}
         for leaf in self._layout.observations:
             in_group = leaf.key[:1] in self._layout.groups_by_prefix

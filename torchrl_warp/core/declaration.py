@@ -221,6 +221,9 @@ class Declaration:
 
     `scratch` is zero at the start of each rule, and lasts through that rule's phases. `info` is
     filled with the observations and appears under "info", where `MLPActor` does not read it.
+
+    With `players`, that many take turns at being the single agent. The state gains the field
+    `player`, which says who is to move, and `reward` has an entry for each player.
     """
 
     state: Mapping[str, Field]
@@ -231,8 +234,11 @@ class Declaration:
     tables: Mapping[str, Any] = field(default_factory=dict)
     scratch: Mapping[str, Field] = field(default_factory=dict)
     info: Mapping[str, Field] = field(default_factory=dict)
+    players: int | None = None
 
     def __post_init__(self) -> None:
+        if self.players is not None:
+            self._add_player()
         for name in (*self.state, *self.groups, *self.constants, *self.tables):
             check_name(name)
         if not self.state or not all(isinstance(value, Field) for value in self.state.values()):
@@ -254,6 +260,16 @@ class Declaration:
         for name, value in self.constants.items():
             if not isinstance(value, int | float | np.number | np.bool_) or not np.isfinite(value):
                 raise TypeError(f"constant {name} must be a flag or a finite number: {value!r}")
+
+    def _add_player(self) -> None:
+        if self.groups:
+            raise ValueError("players take turns at one action, so they cannot go with groups")
+        players = checks.integer("players", self.players, 2, 256)
+        player = Field((), int, 0, players - 1)
+        _check_fields("state", self.state)
+        if self.state.get("player", player) != player:
+            raise ValueError("with players, the state has 'player' already: do not declare it")
+        vars(self).update(players=players, state={**self.state, "player": player})
 
     @property
     def groups_by_prefix(self) -> dict[Key, Group]:

@@ -155,12 +155,12 @@ class Layout:
             self._add((name,), _FLAG)
         self._add(("rule_failure",), _INT)
         self._add(("episode_key",), Field(2, int))
-        self._add(("reward",), self._per_agent(Field()))
+        self._add(("reward",), self._reward_field())
         self.actions = self._add_actions()
         first_observation = self.words
         self.observations = self._add_observations()
         self.info, self.info_words = self._add_info()
-        self.observations += self.info
+        self.observations += self.info + self._turn_leaves()
         self.observation_words = range(first_observation, self.words)
         # Decided before an actor's outputs are added, so that its kernel shares the store.
         values = sum(slot.field.size for slot in self.slots.values() if self._is_seen(slot))
@@ -219,6 +219,9 @@ class Layout:
     def _per_agent(self, field: Field) -> Field:
         return Field((self.agents, *field.shape), field.dtype) if self.declaration.groups else field
 
+    def _reward_field(self) -> Field:
+        return self._per_agent(Field(self.declaration.players or ()))
+
     def _add_stored(self) -> None:
         for name in self.params:
             self._add(("params", name), Field())
@@ -228,7 +231,7 @@ class Layout:
         self._add(("clock",), Field((), int, 0, 2**31 - 2))
         self._add(("terminated",), _FLAG)
         self._add(("truncated",), _FLAG)
-        self._add(("episode_reward",), self._per_agent(Field()))
+        self._add(("episode_reward",), self._reward_field())
         self.state_words = self._add_struct("state", self.declaration.state)
 
     def _shared(self, fields: Iterable[Field], dtype: type) -> Field:
@@ -307,8 +310,14 @@ class Layout:
             leaves.append(_whole_leaf(key, field, _observation_slot(key)))
         return leaves
 
+    def _turn_leaves(self) -> list[Leaf]:
+        if not (players := self.declaration.players):
+            return []
+        return [_whole_leaf(("player",), Field(1, int, 0, players - 1), ("state", "player"))]
+
     def _reward_leaves(self, name: str) -> list[Leaf]:
-        return [self._group_leaf(p, (name,), Field(1), (name,)) for p in self.groups_by_prefix]
+        field = Field(self.declaration.players or 1)
+        return [self._group_leaf(p, (name,), field, (name,)) for p in self.groups_by_prefix]
 
     def _stat_leaves(self) -> list[Leaf]:
         return [

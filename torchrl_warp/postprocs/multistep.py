@@ -25,6 +25,9 @@ class MultiStep(postprocs.MultiStep):
     `original_reward` and `steps_to_next_obs`. `terminated` moves with the observation, so that
     losses do not bootstrap from terminal states; `original_terminated`, `done` and `truncated`
     stay on their own frames. Padding is never read. The input is left as it is.
+
+    Where players take turns, each has its own sum. After `split_players`, `n_steps` counts a
+    player's own moves.
     """
 
     def __init__(self, gamma: float, n_steps: int) -> None:
