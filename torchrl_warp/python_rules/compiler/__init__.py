@@ -3,12 +3,14 @@
 Whatever is known while compiling (shapes, constants, functions, tuples) is an ordinary Python
 value and leaves no trace. What remains is arithmetic, loads, stores, checks and loops.
 
-    bytecode     reads a function into blocks of instructions, with Numba
-    interpreter  runs those blocks, and inlines every call
-    operations   what rules may call, and what operators and attributes mean
-    library      the functions that are easiest to write as rules themselves
-    row          `self`
-    flow         branches and loops
-    arrays, sequences, numbers    the values
-    code         the statements that result, which `cpp` writes out
+    bytecode           reads a function into blocks of instructions, with Numba
+    interpreter        runs those blocks, and inlines every call
+    operations         what calls, operators, attributes and subscripts mean
+    functions          the functions that rules may call: add a new one here
+    library            those that are easiest to write as rules themselves
+    row                `self`
+    sequences, arrays  tuples, ranges and generators; views and NumPy's arithmetic
+    flow               branches and loops
+    memory, numbers    loads and stores; arithmetic, with the range of each int
+    code               the statements that result, which `cpp` writes out
 """
