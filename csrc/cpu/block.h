@@ -10,6 +10,7 @@ namespace tw {
 constexpr int kTeamTileRows = kWeightCount ? clamp<int>((128 << 10) / sizeof(Fields), 1, 32) : 1;
 constexpr int kTileRows = kLanes ? 32 : kTeamTileRows;
 constexpr bool kRowsInRegisters = false;
+constexpr int kFeaturePadding = 0;
 
 // See engine/history.h. A tile's history is to stay in the second-level cache.
 constexpr int kRunBytes = 2048, kLongestWait = 128, kLeastPackedBits = 8;

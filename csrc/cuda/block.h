@@ -1,5 +1,5 @@
 // How the GPU runs a tile: on one block, with the tile in shared memory where it fits.
-// Every call here is made by the whole block, and ends at a barrier if threads share the rows.
+// Every call here is made by the whole block.
 #pragma once
 
 #include "cuda/team.h"
@@ -13,6 +13,7 @@ constexpr int tile_rows() {
 }
 
 constexpr int kTileRows = tile_rows();
+constexpr int kFeaturePadding = 8;  // spreads an actor's features over the memory banks
 
 // See engine/history.h. Runs of 512 bytes reach the memory's full rate.
 constexpr int kRunBytes = 512, kLongestWait = 128, kLeastPackedBits = 1;
@@ -23,8 +24,8 @@ constexpr int history_bytes() {
                           (kStepBytes < 48   ? 48
                            : kStepBytes < 72 ? kStepBytes
                                              : 72);
-  const int for_teams = kWeightCount ? 16 << 10 : 64 << 10;  // an actor needs the warps more
-  const int wanted = kTeamSize == 1 ? for_threads : for_teams;
+  const int for_actor = 14 << 10, for_teams = 64 << 10;  // an actor is not held up by its writes
+  const int wanted = kWeightCount ? for_actor : kTeamSize == 1 ? for_threads : for_teams;
   const int64_t rows = kRowsInRegisters ? 0 : kTileRows * int64_t{sizeof(Fields)};
   const int64_t spare = rows < TW_SHARED_BYTES ? (TW_SHARED_BYTES - rows) / 3 : wanted;
   return (wanted < spare ? wanted : spare) / kTileRows;
@@ -47,11 +48,11 @@ TW_FN void block_grid(int lines, int columns, F f) {
   block_each(lines * columns, [&](int i) { f(i / columns, i % columns); });
 }
 
+// Teams do not wait for each other.
 template <class F>
 TW_FN void block_teams(int count, F f) {
   const int team = threadIdx.x / kTeamSize;
-  if (team < count) f(team);
-  if (!kRowsInRegisters) block_barrier();
+  if (team < count) f(team), team_barrier();
 }
 
 }  // namespace tw

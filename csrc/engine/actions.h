@@ -96,8 +96,9 @@ TW_FN int draw_allowed(Random& random, auto allowed) {
   return count ? choice : rank;
 }
 
+template <int kFirstGroup, int kEndGroup>
 TW_FN void draw_actions(auto row) {
-  unroll<0, kGroupCount>([&](auto g) TW_INLINE {
+  unroll<kFirstGroup, kEndGroup>([&](auto g) TW_INLINE {
     constexpr int kGroup = g;
     constexpr int kFirstAgent = kGroups[kGroup].first_agent, kCount = kGroups[kGroup].agents;
     each(kCount, [&](int agent) TW_INLINE {

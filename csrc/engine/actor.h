@@ -1,5 +1,5 @@
 // An MLP policy inside the rollout loop, with one network for each group. It follows generated
-// constants: `kActivation`, `kNetworks`, `kWidths` and `kInputLeaves`.
+// constants: `kNetworks`, `kLayerShapes`, `kInputLeaves` and others, and the driver's `Layers`.
 #pragma once
 
 #include "engine/rollout.h"
@@ -9,19 +9,16 @@ namespace tw {
 
 class Actor {
  public:
+  TW_FN void begin(const Call& call) { layers_.load(call); }
+
   TW_FN void choose(Tile& tile, const Call& call) {
     unroll<0, kGroupCount>([&](auto g) TW_INLINE {
-      constexpr int kGroup = g, kCount = kGroups[kGroup].agents;
-      const int agents = (kByMember ? kTileRows : tile.size()) * kCount;
-      for (int first = 0; first < agents; first += kActorLanes) {
-        const int lanes = kByMember ? kActorLanes : min(agents - first, int{kActorLanes});
-        gather<kGroup>(tile, first, lanes);
-        forward<kGroup>(call);
-        mask<kGroup>(tile, first, lanes);
-        sample<kGroup>(call.source == ActionSource::kSampledActor);
-        scatter<kGroup>(tile, first, lanes);
+      constexpr int kGroup = g;
+      if constexpr (kNetworks[kGroup].layers.size() > 0) {
+        run_network<kGroup>(tile, call);
+      } else {
+        draw_uniform<kGroup, kGroup + 1>(tile);
       }
-      hand_over<kGroup>(tile, call);
     });
   }
 
@@ -59,18 +56,36 @@ class Actor {
     });
   }
 
-  // Layers alternate between the two buffers.
-  TW_FN Features outputs() { return features_[kLayers % 2]; }
-  TW_FN Features scratch() { return features_[1 - kLayers % 2]; }
+  template <int kGroup>
+  TW_FN void run_network(Tile& tile, const Call& call) {
+    constexpr int kCount = kGroups[kGroup].agents;
+    block_barrier();
+    const int agents = (kByMember ? kTileRows : tile.size()) * kCount;
+    for (int first = 0; first < agents; first += kActorLanes) {
+      const int lanes = kByMember ? kActorLanes : min(agents - first, int{kActorLanes});
+      gather<kGroup>(tile, first, lanes);
+      forward<kGroup>(call);
+      mask<kGroup>(tile, first, lanes);
+      sample<kGroup>(call.source == ActionSource::kSampledActor);
+      scatter<kGroup>(tile, first, lanes);
+    }
+    hand_over<kGroup>(tile, call);
+  }
+
+  // Layers alternate between the two buffers, so that the last one writes to `outputs`.
+  TW_FN Features before(int layers_left) { return features_[layers_left % 2]; }
+  TW_FN Features outputs() { return before(0); }
+  TW_FN Features scratch() { return before(1); }
 
   template <int kGroup>
   TW_PASS void gather(Tile& tile, int first, int lanes) {
     constexpr Range inputs = kNetworks[kGroup].inputs;
     constexpr int kFirstAgent = kGroups[kGroup].first_agent;
+    constexpr int kLayers = kNetworks[kGroup].layers.size();
     if (lanes < kActorLanes) {  // spare lanes are computed too, so they must hold ordinary numbers
-      constexpr int kInputs = kWidths[kGroup][0];
+      constexpr int kInputs = kLayerShapes[kNetworks[kGroup].layers.begin].inputs;
       block_grid(kInputs, kActorLanes,
-                 [&](int f, int lane) TW_INLINE { features_[0][f][lane] = 0; });
+                 [&](int f, int lane) TW_INLINE { before(kLayers)[f][lane] = 0; });
       block_each(kActorLanes, [&](int lane) TW_INLINE {
         keys_[0][lane] = keys_[1][lane] = clocks_[lane] = streams_[lane] = 0;
       });
@@ -81,7 +96,7 @@ class Actor {
         constexpr int kLeaf = kInputLeaves[i];
         constexpr Leaf leaf = kLeaves[kLeaf];
         short_loop<leaf.width>(
-            [&](int e) TW_INLINE { features_[0][feature++][lane] = agent.read<kLeaf>(e); });
+            [&](int e) TW_INLINE { before(kLayers)[feature++][lane] = agent.read<kLeaf>(e); });
       });
       keys_[0][lane] = agent.row[at::episode_key];
       keys_[1][lane] = agent.row[at::episode_key + 1];
@@ -92,13 +107,9 @@ class Actor {
 
   template <int kGroup>
   TW_FN void forward(const Call& call) {
-    unroll<0, kLayers>([&](auto layer) TW_INLINE {
-      constexpr int kLayer = layer, kWeight = 2 * (kGroup * kLayers + kLayer);
-      constexpr int kInputs = kWidths[kGroup][kLayer], kOutputs = kWidths[kGroup][kLayer + 1];
-      const Features out = features_[1 - kLayer % 2];
-      dense<kInputs, kOutputs>(call.weights[kWeight], call.weights[kWeight + 1],
-                               features_[kLayer % 2], out);
-      if constexpr (kLayer + 1 < kLayers) activate<kActivation, kOutputs>(out);
+    constexpr int kBegin = kNetworks[kGroup].layers.begin, kEnd = kNetworks[kGroup].layers.end;
+    unroll<kBegin, kEnd>([&](auto layer) TW_INLINE {
+      layers_.apply<Layer<layer>>(call, before(kEnd - layer), before(kEnd - layer - 1));
     });
   }
 
@@ -188,7 +199,8 @@ class Actor {
     });
   }
 
-  alignas(64) float features_[2][kWidest][kActorLanes];
+  alignas(64) float features_[2][kWidest][kFeaturePitch];
+  Layers layers_;
   uint32_t actions_[kActionWidth][kActorLanes];
   float log_probs_[kActorLanes];
   uint32_t keys_[2][kActorLanes], clocks_[kActorLanes], streams_[kActorLanes];

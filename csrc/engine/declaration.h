@@ -20,9 +20,17 @@ struct Group {
   int mask_leaf;  // -1 if there is none
 };
 
-// One group's part of an actor.
+enum class Activation { kNone, kTanh, kRelu };
+
+struct LayerShape {
+  int inputs, outputs;
+  Activation activation;
+};
+
+// One group's part of an actor. Without layers, the group acts at random.
 struct Network {
   Range inputs;  // into kInputLeaves
+  Range layers;  // into kLayerShapes
   int log_prob_leaf;
   int output_count, output_leaves[2];  // logits, or loc and scale
 };

@@ -1,59 +1,36 @@
-// One layer of a network, for a batch of agents that lie side by side as lanes.
-// Each output sums its inputs in order, from the bias, so every device gives the same bits.
+// The layers of an actor, for a batch of agents that lie side by side as lanes. Each driver has its
+// `Layers`. An output sums its inputs in order, from the bias, so that all give the same bits.
 #pragma once
 
-#include "engine/math.h"
+#include "engine/declaration.h"
 
 namespace tw {
 
-constexpr int kActorLanes = 32;
+constexpr int kActorLanes = 32, kFeaturePitch = kActorLanes + kFeaturePadding;
 
-using Features = float (*)[kActorLanes];
+using Features = float (*)[kFeaturePitch];
 
-enum class Activation { kTanh, kRelu };
+template <Activation kKind>
+TW_FN float activate(float x) {
+  return kKind == Activation::kTanh ? tanh(x) : kKind == Activation::kRelu ? max(x, 0.0f) : x;
+}
 
-template <int kInputs, int kOutputs>
-TW_FN void dense_block(const float* weights, const float* biases, Features in, Features out,
-                       int lane) {
-  Pack sums[kOutputs][kBlockPacks];
-  auto each_sum = [](auto f) TW_INLINE {
-    unroll<0, kOutputs * kBlockPacks>([&](int i)
-                                          TW_INLINE { f(i / kBlockPacks, i % kBlockPacks); });
-  };
-  each_sum([&](int o, int p) TW_INLINE { sums[o][p] = broadcast(biases[o]); });
-  for (int i = 0; i < kInputs; ++i) {
-    const Pack* x = reinterpret_cast<const Pack*>(&in[i][lane]);
-    each_sum([&](int o, int p) TW_INLINE {
-      sums[o][p] = multiply_add(broadcast(weights[o * kInputs + i]), x[p], sums[o][p]);
-    });
+// Layers are numbered through the groups.
+template <int kIndex>
+struct Layer {
+  static constexpr int kNumber = kIndex;
+  static constexpr int kInputs = kLayerShapes[kIndex].inputs,
+                       kOutputs = kLayerShapes[kIndex].outputs;
+  static constexpr Activation kActivation = kLayerShapes[kIndex].activation;
+
+  // `[kOutputs, kInputs]`, as torch keeps them.
+  static TW_FN const float* weights(const Call& call) { return call.weights[2 * kIndex]; }
+  static TW_FN const float* biases(const Call& call) { return call.weights[2 * kIndex + 1]; }
+
+  // The nearest output that exists, where they are taken `together` at a time.
+  static TW_FN int clamped(int output, int together) {
+    return kOutputs % together ? min(output, kOutputs - 1) : output;
   }
-  each_sum([&](int o, int p) TW_INLINE { reinterpret_cast<Pack*>(&out[o][lane])[p] = sums[o][p]; });
-}
-
-// `weights` is `[kOutputs, kInputs]`, as torch keeps it.
-template <int kInputs, int kOutputs>
-TW_PASS void dense(const float* weights, const float* biases, Features in, Features out) {
-  constexpr int kLanesPerBlock = kBlockPacks * kPackWidth;
-  constexpr int kLaneBlocks = kActorLanes / kLanesPerBlock;
-  constexpr int kWhole = kOutputs / kBlockOutputs, kRest = kOutputs % kBlockOutputs;
-  block_each((kWhole + (kRest > 0)) * kLaneBlocks, [=](int block) TW_INLINE {
-    const int first = block / kLaneBlocks * kBlockOutputs;
-    const int lane = block % kLaneBlocks * kLanesPerBlock;
-    const float* own = weights + first * kInputs;
-    if (first < kWhole * kBlockOutputs) {
-      dense_block<kInputs, kBlockOutputs>(own, biases + first, in, out + first, lane);
-    } else if constexpr (kRest > 0) {
-      dense_block<kInputs, kRest>(own, biases + first, in, out + first, lane);
-    }
-  });
-}
-
-template <Activation kActivation, int kWidth>
-TW_PASS void activate(Features features) {
-  float* values = features[0];
-  block_each(kWidth * kActorLanes, [=](int i) TW_INLINE {
-    values[i] = kActivation == Activation::kTanh ? tanh(values[i]) : max(values[i], 0.0f);
-  });
-}
+};
 
 }  // namespace tw

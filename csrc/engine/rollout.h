@@ -10,6 +10,7 @@ namespace tw {
 
 // An `Actor` chooses actions inside the loop. Kernels built without one use this.
 struct NoActor {
+  TW_FN void begin(const Call&) {}
   TW_FN void choose(Tile&, const Call&) {}
 };
 
@@ -19,9 +20,11 @@ struct Workspace {
   Actor actor;
 };
 
+template <int kFirstGroup = 0, int kEndGroup = kGroupCount>
 TW_FN void draw_uniform(Tile& tile) {
   tile.rows([](auto span) TW_INLINE {
-    span.template edit<true>([](auto row, int64_t) TW_INLINE { draw_actions(row); });
+    span.template edit<true>([](auto row, int64_t)
+                                 TW_INLINE { draw_actions<kFirstGroup, kEndGroup>(row); });
   });
 }
 
@@ -110,6 +113,7 @@ TW_FN void run_tile(Workspace<Actor>& workspace, const Call& call, int64_t index
                     [&](auto span) TW_INLINE { Extension::after_restart(span, call); });
   }
 
+  if (call.source > ActionSource::kUniform) workspace.actor.begin(call);
   for (int64_t step = 0; step < call.steps; ++step) take_step(tile, workspace.actor, call, step);
 
   if (reports_view) record<Side::kRoot, parts.view>(tile, call.last, {});

@@ -53,11 +53,10 @@ def require_nvcc():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs nvcc")
 
 
-def with_actor(env, **options):
+def with_actor(env, tensor_cores=False, **options):
     """The arguments of `assert_matches_cpu` for `env` under an `MLPActor` with random weights."""
-    layout, code = actor_kernel.generate(
-        tw.MLPActor(env, **options).architecture, env.engine.layout
-    )
+    architecture = tw.MLPActor(env, **options).architecture
+    layout, code = actor_kernel.generate(architecture, env.engine.layout, tensor_cores)
     generator = torch.Generator().manual_seed(0)
     weights = [0.3 * torch.randn(size, generator=generator) for size in code.weight_sizes]
     return env, layout, code, weights

@@ -89,6 +89,36 @@ inline unsigned __ballot_sync(unsigned mask, int holds) {
   return bits;
 }
 
+// What cuda/tensor_cores.h has for nvcc.
+namespace tw {
+
+inline uint32_t round_to_tf32(float x) {
+  const auto bits = __builtin_bit_cast(uint32_t, x);
+  return (x == x ? bits + 0x1000 : bits) & ~0x1fffu;
+}
+
+inline float rough_tanh(float x) { return tanhf(x); }
+
+inline void multiply_add_tiles(const uint32_t (&a)[4], const uint32_t (&b)[2], float (&c)[4]) {
+  int64_t pairs[3][32];
+  const uint32_t* const own[] = {a, a + 2, b};
+  for (int i = 0; i < 3; ++i)
+    emulation::exchange(~0u, int64_t{own[i][1]} << 32 | own[i][0], pairs[i]);
+  const auto half = [](int64_t pair, int i) {
+    return __builtin_bit_cast(float, uint32_t(pair >> 32 * i));
+  };
+  const int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; ++i) {
+    const int row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;
+    for (int k = 0; k < 8; ++k) {
+      c[i] += half(pairs[k / 4][row % 8 * 4 + k % 4], row / 8) *
+              half(pairs[2][column * 4 + k % 4], k / 4);
+    }
+  }
+}
+
+}  // namespace tw
+
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 

@@ -87,7 +87,8 @@ struct Block {
   struct {
     std::atomic<unsigned> mask;
     Barrier barrier;
-  } parts[kMaxBlockSize];               // of warps, by their first thread
+  } parts[kMaxBlockSize];  // of warps, by their first thread
+  Barrier exchanging[kMaxBlockSize / 32];
   int64_t exchanged[2][kMaxBlockSize];  // in turn, so that an exchange needs one barrier
 };
 
@@ -104,7 +105,7 @@ void exchange(unsigned mask, int64_t own, int64_t (&all)[32]) {
   if (mask != UINT32_MAX) fail("only whole warps can exchange values here");
   int64_t* const warp = block->exchanged[exchanges++ % 2] + threadIdx.x / 32 * 32;
   warp[threadIdx.x % 32] = own;
-  __syncwarp(mask);
+  block->exchanging[threadIdx.x / 32].wait(32, block->awake);
   std::copy_n(warp, 32, all);
 }
 

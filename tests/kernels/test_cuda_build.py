@@ -3,7 +3,7 @@
 import pytest
 from cuda_emulation import assert_compiles, require_nvcc, with_actor
 from cuda_emulation.probes import Ballot, Tape, with_transforms
-from cuda_emulation.resources import LARGER
+from cuda_emulation.resources import LARGER, compile_kernel, cuda_source
 from matrix import representatives
 
 import torchrl_warp as tw
@@ -28,6 +28,14 @@ def test_transforms_compile_without_local_memory():
     assert_in_registers(assert_compiles(*with_transforms(tw.make("Pendulum", device="cpu"))))
 
 
+def test_actor_on_tensor_cores_compiles_without_local_memory():
+    env, layout, code, _ = with_actor(tw.make("CartPole", device="cpu"), tensor_cores=True)
+    compiled = compile_kernel(cuda_source(env, layout, code), [80])
+    assert_in_registers(compiled)
+    assert "mma.sync" in compiled.ptx[0]
+    assert not compiled.warnings
+
+
 def test_actor_with_masks_and_shared_counters_compiles():
     assert_compiles(*with_actor(Ballot(device="cpu", episode_stats=True))[:3])
 
@@ -50,7 +58,8 @@ def test_larger_configuration_compiles(name, config):
 
 
 def test_inexact_maths_is_noticed():
-    source = "namespace tw { struct Actor { TW_FN void choose(Tile& tile, const Call&) { %s; } }; }"
+    source = "struct tw::Actor : NoActor { TW_FN void choose(Tile& tile, const Call&) { %s; } };"
+    source = f"namespace tw {{ struct Actor; }} {source}"
     actor = codegen.ActorCode(source % "tile.row(0)[0] = __expf(tile.row(0)[1])")
     with pytest.raises(AssertionError, match=r"ex2\.approx"):
         assert_compiles(Ballot(device="cpu", episode_stats=True), actor=actor)

@@ -47,6 +47,16 @@ def test_actor_on_teams_with_masks():
     assert_matches_cpu(*with_actor(env, hidden=9, activation="relu"), rows=37)
 
 
+def test_actor_on_tensor_cores():
+    """Small whole numbers lose nothing in TF32, so with those the bits must still be the CPU's."""
+    env = Mosaic(device="cpu", seed=13)
+    *kernel, weights = with_actor(env, tensor_cores=True, hidden=(21,), activation="relu")
+    whole = [(3 * weight).round().clamp(-1, 1) for weight in weights]
+    assert_matches_cpu(*kernel, whole, sanitizers=["address"], rows=32)
+    with pytest.raises(AssertionError, match="the drivers differ in root"):
+        assert_matches_cpu(*kernel, weights, sanitizers=["address"], rows=32)
+
+
 def test_transforms_on_lanes():
     env = tw.make("Pendulum", device="cpu", seed=11)
     assert_matches_cpu(*with_transforms(env), sanitizers=["address"])
@@ -73,12 +83,12 @@ FAULTS = {
     ),
     "no block barrier": (
         "thread",
-        replacing("if (!kRowsInRegisters) block_barrier();", ""),
+        replacing("return;\n\n  block_barrier();", "return;"),
         "ThreadSanitizer",
     ),
     "divergent barrier": (
         "address",
-        replacing("f(team);\n  if (!kRowsInRegisters) block", "f(team), block"),
+        replacing("f(team), team_barrier();", "f(team), block_barrier();"),
         "deadlock",
     ),
     "wrong warp mask": (
@@ -88,12 +98,12 @@ FAULTS = {
     ),
     "short shared memory": (
         "address",
-        replacing("arguments, kSharedBytes<Actor>", "arguments, kSharedBytes<Actor> - 16"),
+        replacing("arguments, kSharedBytes<Actor>", "arguments, kSharedBytes<Actor> / 2"),
         "heap-buffer-overflow",
     ),
     "too much shared memory": (
         "address",
-        replacing("arguments, kSharedBytes<Actor>", "arguments, 49 << 10"),
+        replacing("arguments, kSharedBytes<Actor>", "arguments, 228 << 10"),
         "invalid argument",
     ),
     "unset memory": (

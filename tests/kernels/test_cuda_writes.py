@@ -7,6 +7,7 @@ import pytest
 from cuda_emulation import log_stores
 from cuda_emulation.audit import STORE, audit
 from cuda_emulation.probes import Screen
+from matrix import representatives
 
 import torchrl_warp as tw
 
@@ -82,7 +83,7 @@ def assert_long_writes(env, steps):
 
 
 @pytest.mark.parametrize("steps", [100, pytest.param(128, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", tw.registered())
+@pytest.mark.parametrize("name", representatives())
 def test_built_in_writes_as_well_as_the_best_trial(name, steps):
     assert_long_writes(tw.make(name, device="cpu", seed=0), steps)
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from contract.support import NONSTOP, assert_same
 from tensordict.nn import TensorDictSequential
+from torchrl.envs import ExplorationType, set_exploration_type
 
 import torchrl_warp as tw
 
@@ -75,6 +76,29 @@ def test_groups_from_different_actors_share_a_kernel(device):
 
     game(device).rollout(3, mix)["taggers", "action_log_prob"].sum().backward()
     assert all(weight.grad is not None for weight in new["taggers"].parameters())
+
+
+def test_groups_may_differ_in_depth_and_activation(device):
+    env = game(device)
+    mix = trained(env, 8, activation="relu")["taggers"], trained(env, (8, 4))["runners"]
+    batch = collect(env, TensorDictSequential(*mix))
+    assert_acted(batch, *mix)
+    for actor, group in zip(mix, env.group_map, strict=True):
+        expected = actor(batch.copy())[group, "logits"]
+        torch.testing.assert_close(batch[group, "logits"], expected)
+
+
+@pytest.mark.parametrize("kind", [ExplorationType.RANDOM, ExplorationType.DETERMINISTIC])
+def test_a_random_group_beside_a_network_draws_as_no_policy_does(device, kind):
+    far_apart = {"grid_length": 50}  # so that all episodes end at the time limit
+    env = game(device, **far_apart)
+    mix = TensorDictSequential(tw.RandomActor(env, "taggers"), trained(env, 8)["runners"])
+    with set_exploration_type(kind):
+        batch = env.rollout(8, mix, **NONSTOP)
+    expected = game(device, **far_apart).rollout(8, **NONSTOP)
+    assert batch["taggers", "action"].equal(expected["taggers", "action"])
+    assert "action_log_prob" not in batch["taggers"]
+    assert_acted(batch, mix[1])
 
 
 def test_a_mix_that_does_more_runs_in_torch():

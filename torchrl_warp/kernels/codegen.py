@@ -52,7 +52,10 @@ class Source:
 
 @dataclass(frozen=True)
 class ActorCode:
-    """An in-kernel actor: source that defines `tw::Actor`, and the sizes of its weights."""
+    """An in-kernel actor: the constants that engine/actor.h follows, and the sizes of its weights.
+
+    Without weights, the text defines `tw::Actor` itself.
+    """
 
     text: str = "namespace tw { using Actor = NoActor; }"
     weight_sizes: tuple[int, ...] = ()
@@ -240,9 +243,11 @@ def kernel_source(layout: Layout, rules: Source, backend: str, actor: ActorCode)
     """The whole source of a kernel library. `backend` is "cpu" or "cuda"."""
     head = f'{_declaration(layout, actor.weight_sizes)}\n#include "{backend}/block.h"'
     extension = layout.extension.code if layout.extension else _NO_EXTENSION
+    network = f'#include "{backend}/layers.h"\n#include "engine/actor.h"\n'
+    network = network if actor.weight_sizes else ""
     tail = (
         f'#include "engine/extension.h"\n{extension}\n'
-        f'#include "{backend}/driver.h"\n#include "{backend}/pack.h"\n{actor.text}\n'
+        f'#include "{backend}/driver.h"\n{actor.text}\n{network}'
         'extern "C" __attribute__((visibility("default"))) const tw::Kernel* tw_kernel() {\n'
         "  return &tw::kKernel<tw::Actor>;\n}"
     )

@@ -77,15 +77,20 @@ class Fusable(nn.Module):
         architecture = tuple(network for network, _ in networks)
         weights = [weight for _, own in networks for weight in own]
 
-        reason = _unusable_reason(weights, pipeline.engine.device)
-        if reason := reason or kernel.unfit_reason(architecture, pipeline.layout):
+        layout, device = pipeline.layout, pipeline.engine.device
+        if reason := (
+            _unusable_reason(weights, device)
+            or kernel.unfit_reason(architecture, layout)
+            or kernel.slower_reason(architecture, pipeline.engine.rows * layout.agents, device)
+        ):
             return reason
         if not weights:
             return KernelActions(ActionSource.UNIFORM)
         if (source := _source(architecture)) is None:
             return f"kernels have no exploration type {exploration_type()}"
-        generate = functools.partial(kernel.generate, architecture, pipeline.layout)
-        load = functools.partial(pipeline.load_kernel, architecture, generate)
+        tensor_cores = kernel.may_use_tensor_cores(device)
+        generate = functools.partial(kernel.generate, architecture, layout, tensor_cores)
+        load = functools.partial(pipeline.load_kernel, (architecture, tensor_cores), generate)
         return KernelActions(source, [weight.detach() for weight in weights], load)
 
     def unfused_reason(self, env: EnvBase) -> str | None:

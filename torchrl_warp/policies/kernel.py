@@ -1,9 +1,9 @@
 """Builds the kernel that runs an `MLPActor` inside an environment's rollout loop."""
 
-import itertools
 import weakref
 from dataclasses import dataclass
 
+import torch
 from torch import nn
 
 from torchrl_warp.core.declaration import Field
@@ -18,6 +18,10 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
 # Past these, activations leave the cache and torch's large matrix products are as fast.
 MAX_HIDDEN = 256
 MAX_INPUTS_OR_OUTPUTS = 1024
+# A GPU's block reads wide layers again for every 32 agents. That wins only while launching
+# torch's kernels costs more than running them.
+MAX_HIDDEN_FOR_MANY = 128
+MANY_AGENTS = 8192
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,6 @@ def _unfit_reason(architecture: Architecture, layout: Layout) -> str | None:
     for network in architecture:
         if network.activation not in ACTIVATIONS.values():
             return f"kernels have no {network.activation.__name__}"
-    if len({(network.layers, network.activation) for network in architecture}) > 1:
-        return "the groups' networks differ in depth or activation"
     widths = [network.widths for network in architecture]
     if (
         max((width for each in widths for width in each[1:-1]), default=0) > MAX_HIDDEN
@@ -71,34 +73,53 @@ def _unfit_reason(architecture: Architecture, layout: Layout) -> str | None:
     return None
 
 
-def generate(architecture: Architecture, base: Layout) -> tuple[Layout, ActorCode]:
-    """The row with room for the actor's outputs, and the actor's source."""
-    interfaces = [network.interface for network in architecture]
+def slower_reason(architecture: Architecture, agents: int, device: torch.device) -> str | None:
+    """Why torch would outrun a kernel that fits. `agents` counts those of all rows."""
+    if device.type != "cuda" or agents <= MANY_AGENTS:
+        return None
+    if any(width > MAX_HIDDEN_FOR_MANY for each in architecture for width in each.hidden or ()):
+        return "on a GPU, torch's matrix products are faster for wide layers on this many agents"
+    return None
+
+
+def may_use_tensor_cores(device: torch.device) -> bool:
+    """Whether torch's own float32 products would now use them."""
+    lowered = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return lowered and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def generate(
+    architecture: Architecture, base: Layout, tensor_cores: bool = False
+) -> tuple[Layout, ActorCode]:
+    """The row with room for the actor's outputs, and the actor's constants."""
     outputs = {
-        each.prefix: {"action_log_prob": Field(), **output_fields(each.action)}
-        for each in interfaces
+        each.interface.prefix: {"action_log_prob": Field(), **output_fields(each.interface.action)}
+        for each in architecture
+        if each.layers
     }
     layout = Layout(base.declaration, base.params, base.episode_stats, outputs, base.extension)
-    networks = []
+    networks: list[object] = []
     input_leaves: list[int] = []
-    for interface in interfaces:
-        prefix, first = interface.prefix, len(input_leaves)
-        input_leaves += [layout.find((*prefix, *key)) for key, _ in interface.inputs]
+    layers: list[tuple[int, int, str]] = []
+    for network in architecture:
+        if not network.layers:
+            networks.append(())
+            continue
+        prefix, first_input, first_layer = network.interface.prefix, len(input_leaves), len(layers)
+        input_leaves += [layout.find((*prefix, *key)) for key, _ in network.interface.inputs]
+        hidden = ["kTanh" if network.activation is nn.Tanh else "kRelu"] * (network.layers - 1)
+        layers += zip(network.widths[:-1], network.widths[1:], [*hidden, "kNone"], strict=True)
         log_prob, *arguments = (layout.find((*prefix, name)) for name in outputs[prefix])
-        networks.append(((first, len(input_leaves)), log_prob, len(arguments), arguments))
-    widths = [network.widths for network in architecture]
-    layers = architecture[0].layers
-    activation = "kTanh" if architecture[0].activation is nn.Tanh else "kRelu"
+        ranges = (first_input, len(input_leaves)), (first_layer, len(layers))
+        networks.append((*ranges, log_prob, len(arguments), arguments))
+    shapes = ", ".join(f"{{{a}, {b}, Activation::{activation}}}" for a, b, activation in layers)
     text = f"""
-#include "engine/dense.h"
 namespace tw {{
-constexpr Activation kActivation = Activation::{activation};
-constexpr int kLayers = {layers}, kWidest = {max(map(max, widths))};
-constexpr int kWidths[][kLayers + 1] = {literal(widths)};
+constexpr bool kTensorCores = {literal(tensor_cores)};
+constexpr int kLayerCount = {len(layers)}, kWidest = {max(max(a, b) for a, b, _ in layers)};
+constexpr LayerShape kLayerShapes[] = {{{shapes}}};
 constexpr int kInputLeaves[] = {literal(input_leaves)};
 constexpr Network kNetworks[] = {literal(networks)};
 }}
-#include "engine/actor.h"
 """
-    pairs = itertools.chain.from_iterable(map(itertools.pairwise, widths))
-    return layout, ActorCode(text, tuple(size for a, b in pairs for size in (a * b, b)))
+    return layout, ActorCode(text, tuple(size for a, b, _ in layers for size in (a * b, b)))

@@ -91,20 +91,16 @@ class Engine:
         words, pool = (t if t is None else t.cpu().numpy() for t in (self.store.words, self.pool))
         return _restore, (self.layout, self.rules, self.rows, self.device, words, pool)
 
-    def _run(self, op: Any, kernel: int, *arguments: Any) -> Tensors:
+    def _run(self, op: Any, kernel: int | None, *arguments: Any) -> Tensors:
         """A fault is raised by the call that caused it or, on CUDA, before a later one runs."""
-        words, on_cpu = self.store.words, self._stream is None
+        words, on_cpu = self._store.words, self._stream is None
         if not on_cpu:
+            self.follow_stream()
             self.fault.raise_if_set(words)
-        outputs = op(kernel, words, self.tables, *arguments)
+        outputs = op(self.kernel if kernel is None else kernel, words, self.tables, *arguments)
         if on_cpu:
             self.fault.raise_if_set(words)
         return outputs
-
-    def _move(self, op: Any, kernel: int | None, *arguments: Any) -> Tensors:
-        self.driver = None
-        kernel = self.kernel if kernel is None else kernel
-        return self._run(op, kernel, self.pool, self.fault.word, *arguments)
 
     def observe(self) -> Tensors:
         return self._run(self._ops.observe.default, self.kernel, self.fault.word)
@@ -116,7 +112,10 @@ class Engine:
         self, mask: torch.Tensor | None = None, kernel: int | None = None, operands: Tensors = ()
     ) -> Tensors:
         """The view. As in `step` and `rollout`, an extended kernel's kept leaves come last."""
-        return self._move(self._ops.reset.default, kernel, mask, operands)
+        self.driver = None
+        return self._run(
+            self._ops.reset.default, kernel, self.pool, self.fault.word, mask, operands
+        )
 
     def step(
         self,
@@ -127,7 +126,10 @@ class Engine:
         operands: Tensors = (),
     ) -> Tensors:
         """The "next" leaves, followed with `auto_reset` by the view after it."""
-        return self._move(self._step, kernel, actions, mask, auto_reset, operands)
+        self.driver = None
+        return self._run(
+            self._step, kernel, self.pool, self.fault.word, actions, mask, auto_reset, operands
+        )
 
     def rollout(
         self,
@@ -146,7 +148,19 @@ class Engine:
         Finished rows restart after each step whose index in the batch is below `resets`.
         """
         span = steps.start, len(steps), resets - steps.start
-        return self._move(self._rollout, kernel, source, inputs, root, next, *span, operands)
+        self.driver = None
+        return self._run(
+            self._rollout,
+            kernel,
+            self.pool,
+            self.fault.word,
+            source,
+            inputs,
+            root,
+            next,
+            *span,
+            operands,
+        )
 
     def finished(self) -> torch.Tensor:
         return self.store.read(("terminated",)) | self.store.read(("truncated",))
