@@ -52,7 +52,7 @@ def next_lesson(ppo):
     torch.manual_seed(0)
     with torch.no_grad():
         for parameter in learner.actor.parameters():
-            parameter += 0.08 * torch.randn_like(parameter)
+            parameter += 0.08 * (parameter.ndim - 1) * torch.randn_like(parameter)
     return learner, learner.prepare(batch, 1)
 
 
