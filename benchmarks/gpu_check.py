@@ -98,7 +98,9 @@ class Schedule:
 
     def _checker(self, name: str) -> Step:
         command = [PYTHON, "-m", "torchrl_warp", "check", name]
-        command += ["--config", '{"episode_length": 20}'] if self.quick else []
+        # Uncompiled rules are a slow reference, and some games last for thousands of steps.
+        brief = self.quick or issubclass(tw.registered()[name], tw.PythonEnv)
+        command += ["--config", '{"episode_length": 20}'] if brief else []
         return self._step(f"check {name}", [*command, "--devices", *sorted({"cpu", self.device})])
 
 

@@ -3,7 +3,25 @@
 import torchrl_warp as tw
 from torchrl_warp.envs.acrobot import Acrobot
 from torchrl_warp.envs.cartpole import CartPole
+from torchrl_warp.envs.minatar import (
+    MinAtarAsterix,
+    MinAtarBreakout,
+    MinAtarFreeway,
+    MinAtarSeaquest,
+    MinAtarSpaceInvaders,
+)
 from torchrl_warp.envs.mountain_car import MountainCar, MountainCarContinuous
+from torchrl_warp.envs.mpe import (
+    Simple,
+    SimpleAdversary,
+    SimpleCrypto,
+    SimplePush,
+    SimpleReference,
+    SimpleSpeakerListener,
+    SimpleSpread,
+    SimpleTag,
+    SimpleWorldComm,
+)
 from torchrl_warp.envs.pendulum import Pendulum
 from torchrl_warp.envs.tag_continuous import TagContinuous
 from torchrl_warp.envs.tag_gridworld import TagGridWorld
@@ -11,9 +29,23 @@ from torchrl_warp.envs.tag_gridworld import TagGridWorld
 __all__ = [
     "Acrobot",
     "CartPole",
+    "MinAtarAsterix",
+    "MinAtarBreakout",
+    "MinAtarFreeway",
+    "MinAtarSeaquest",
+    "MinAtarSpaceInvaders",
     "MountainCar",
     "MountainCarContinuous",
     "Pendulum",
+    "Simple",
+    "SimpleAdversary",
+    "SimpleCrypto",
+    "SimplePush",
+    "SimpleReference",
+    "SimpleSpeakerListener",
+    "SimpleSpread",
+    "SimpleTag",
+    "SimpleWorldComm",
     "TagContinuous",
     "TagGridWorld",
 ]

@@ -23,7 +23,16 @@ REPRESENTATIVES = {
 }
 HANDFUL = 6
 # The tests that have one of these in their id compile further kernels.
-_COMPILES = ("_stats", "transform", "wrap", "max_frames", "primer", "actor")
+_COMPILES = (
+    "_stats",
+    "transform",
+    "wrap",
+    "counted",
+    "normalised",
+    "max_frames",
+    "primer",
+    "actor",
+)
 
 
 def representatives(names=BUILT_IN):

@@ -48,8 +48,10 @@ def reacting(env):
 
     def policy(tensordict):
         for key, head in heads.items():
-            observation = tensordict[(*key[:-1], "observation")]
-            bits = observation.contiguous().view(torch.int32).long().sum(-1) % 1009
+            own = tensordict[key[0]] if key[:-1] else tensordict
+            words = own["observation"].flatten(own.ndim).float().contiguous().view(torch.int32)
+            places = torch.arange(1, words.shape[-1] + 1, device=words.device)
+            bits = (words * places).sum(-1) % 1009
             bits = bits.view(*bits.shape, *[1] * (head.ndim - bits.ndim)).expand(head.shape)
             if head.dtype.is_floating_point:
                 tensordict[key] = (bits - 504) / torch.tensor(256, dtype=torch.float32)

@@ -18,7 +18,7 @@ def observation_key(env):
 
 
 def feature(env, tensordict):
-    return tensordict[observation_key(env)].flatten(1)[:, :2]
+    return tensordict[observation_key(env)].flatten(1)[:, :2].float()
 
 
 def extra_keys(env, tensordict):
@@ -39,11 +39,13 @@ def next_entries(env, tensordict):
 
 
 def replaced_observation(env, tensordict):
-    tensordict[observation_key(env)] = tensordict[observation_key(env)] * 2
+    observation = tensordict[observation_key(env)]
+    tensordict[observation_key(env)] = (observation == 0).to(observation.dtype)
 
 
 def observation_changed_in_place(env, tensordict):
-    tensordict[observation_key(env)].mul_(2)
+    observation = tensordict[observation_key(env)]
+    observation.copy_(observation == 0)
 
 
 def other_action_dtype(env, tensordict):

@@ -38,11 +38,13 @@ def test_keys_and_shapes(make, device):
     groups = {(name,): (len(agents),) for name, agents in env.group_map.items()} or {(): ()}
     for prefix, count in groups.items():
         observation, reward = batch[(*prefix, "observation")], batch[("next", *prefix, "reward")]
-        assert (observation.shape[:-1], observation.dtype) == ((5, 3, *count), torch.float32)
+        shape, dtype = observation.shape[2 + len(count) :], observation.dtype
+        assert observation.shape[: 2 + len(count)] == (5, 3, *count)
+        assert (len(shape), dtype) == (1, torch.float32) or (len(shape), dtype) == (3, torch.bool)
         assert (reward.shape, reward.dtype) == ((5, 3, *count, 1), torch.float32)
     for name, agents in env.group_map.items():
         assert batch[name].batch_size == batch["next", name].batch_size == (5, 3, len(agents))
-        assert agents[0] == f"{name[:-1]}_0"
+        assert agents[0] == f"{name.removesuffix('s')}_0"
 
 
 def with_stat_transforms(env):

@@ -183,6 +183,8 @@ def counted(env):
 
 def normalised(env):
     keys = [key for key in env.observation_keys if "observation" in key]
+    keys = [key for key in keys if env.observation_spec[key].dtype.is_floating_point]
+    keys = keys or env.reward_keys
     return TransformedEnv(env, Compose(VecNormV2(keys, reduce_batch_dims=True), StepCounter(3)))
 
 

@@ -21,6 +21,7 @@ STEPS = 8
 @pytest.fixture(params=sampled(n for n, c in tw.registered().items() if c.declared_parameters()))
 def make(request, device):
     options = {"num_envs": ROWS, "device": device, "seed": 0, "episode_length": 5}
+    options |= {"curriculum": True} if request.param == "SimpleTag" else {}  # or none has effect
     return functools.partial(tw.make, request.param, **options)
 
 
@@ -29,6 +30,7 @@ def drawn(env, seed=0):
     random, values = np.random.default_rng(seed), {}
     for name, parameter in env.declared_parameters().items():
         typical = parameter.default or (-0.1 if parameter.high == 0 else 0.1)
+        typical = parameter.high if parameter.low == 0 and parameter.high else typical
         values[name] = np.float32(typical * random.uniform(0.6, 0.95, env.num_envs))
     return values
 

@@ -55,6 +55,9 @@ def test_a_copy_of_a_built_in_folder_stands_on_its_own(name, tmp_path, monkeypat
     shutil.copytree(Path(inspect.getfile(built_in)).parent, tmp_path / package)
     monkeypatch.syspath_prepend(tmp_path)
     env = getattr(importlib.import_module(package), name)(seed=0)
-    assert env.engine.rules.path.is_relative_to(tmp_path)
-    assert env.reference.__module__.startswith(package)
+    if isinstance(env, tw.PythonEnv):
+        assert not any("envs." in base.__module__ for base in env.Rules.__mro__)
+    else:
+        assert env.engine.rules.path.is_relative_to(tmp_path)
+        assert env.reference.__module__.startswith(package)
     assert (env.rollout(3) == built_in(seed=0).rollout(3)).all()

@@ -19,7 +19,8 @@ def extreme_states(env, count, generator):
     """Every element is at an end of what its field allows, or as near zero as it can be."""
     states = {}
     for name, field in env.engine.layout.declaration.state.items():
-        ends = {float: (-HUGE, HUGE), int: (-(2**31), 2**31 - 1), bool: (0, 1)}[field.dtype]
+        ends = {float: (-HUGE, HUGE), bool: (0, 1)}.get(field.dtype)
+        ends = ends or (torch.iinfo(field.row_dtype).min, torch.iinfo(field.row_dtype).max)
         low = ends[0] if field.low is None else field.low
         high = ends[1] if field.high is None else field.high
         values = torch.tensor([low, high, 0, TINY], dtype=torch.float64).clamp(low, high)
