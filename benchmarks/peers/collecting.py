@@ -1,18 +1,19 @@
 """Other libraries on the same task. Each gets the layout and the options that suit it best."""
 
 import itertools
-import os
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torchrl.envs import EnvBase, PendulumEnv
 
 from benchmarks.harness import routes
-from benchmarks.harness.cases import HIDDEN, Case
+from benchmarks.harness.cases import Case
 from benchmarks.harness.timing import Job
+from benchmarks.peers.scans import chooser, jax_on, mlp, scan_job
+from torchrl_warp.envs import minatar
 
 GYM_IDS = {
     "Acrobot": "Acrobot-v1",
@@ -21,65 +22,38 @@ GYM_IDS = {
     "MountainCarContinuous": "MountainCarContinuous-v0",
     "Pendulum": "Pendulum-v1",
 }
+GYMNAX_IDS = GYM_IDS | {n: f"{n.removeprefix('MinAtar')}-MinAtar" for n in minatar.__all__}
+JAXMARL_IDS = {
+    "Simple": "MPE_simple_v3",
+    "SimpleAdversary": "MPE_simple_adversary_v3",
+    "SimpleCrypto": "MPE_simple_crypto_v3",
+    "SimplePush": "MPE_simple_push_v3",
+    "SimpleReference": "MPE_simple_reference_v3",
+    "SimpleSpeakerListener": "MPE_simple_speaker_listener_v4",
+    "SimpleSpread": "MPE_simple_spread_v3",
+    "SimpleTag": "MPE_simple_tag_v3",
+    "SimpleWorldComm": "MPE_simple_world_comm_v3",
+}
 _MOST_PYTHON_ENVS = 4096  # a loop over Python objects is no faster per step with more
-
-
-def _jax(device: torch.device) -> Any:
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(torch.get_num_threads()))
-    import jax
-
-    jax.config.update("jax_default_device", jax.devices(device.type)[0])
-    return jax
-
-
-def _scan_job(
-    jax: Any, reset: Callable, step: Callable, num_envs: int, steps: int, shards: int
-) -> Job:
-    """Jits `steps` of `step(carry, key) -> (carry, transition)`, on `shards` CPU devices."""
-
-    def collect(carry: Any, key: Any) -> Any:
-        key, *_ = keys = jax.random.split(key, 2)
-        carry, batch = jax.lax.scan(step, carry, jax.random.split(keys[1], steps))
-        return carry, key, batch
-
-    transform = jax.jit if shards == 1 else jax.pmap
-    key = jax.random.key(0) if shards == 1 else jax.random.split(jax.random.key(0), shards)
-    carry, compiled = transform(reset)(key), transform(collect)
-
-    def call() -> Any:
-        nonlocal carry, key
-        carry, key, batch = jax.block_until_ready(compiled(carry, key))
-        return batch
-
-    return Job(call, num_envs * shards * steps)
 
 
 def gymnax_scan(case: Case, device: torch.device, steps: int, shards: int = 1) -> Job:
     """Keeps the time-major observations, actions, rewards and flags (and log-probabilities)."""
-    jax, rows = _jax(device), case.num_envs // shards
+    jax, rows = jax_on(device), case.num_envs // shards
     import gymnax
 
-    env, params = gymnax.make(GYM_IDS[case.env])
-    space = env.action_space(params)
-    discrete = hasattr(space, "n")
-    sizes = (*env.observation_space(params).shape, *HIDDEN, space.n if discrete else 2)
-    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    layers = [(normal((a, b)) / a**0.5, normal(b)) for a, b in itertools.pairwise(sizes)]
+    env, params = gymnax.make(GYMNAX_IDS[case.env])
+    space, inputs = env.action_space(params), math.prod(env.observation_space(params).shape)
+    network = mlp(jax, inputs, 2)
 
-    def act(observation: Any, key: Any) -> tuple[Any, Any]:
-        if case.policy == "random" and discrete:
-            return jax.random.randint(key, (rows,), 0, space.n), None
+    def continuous(observation: Any, key: Any) -> tuple[Any, Any]:
         if case.policy == "random":
             return jax.random.uniform(key, (rows, 1), minval=space.low, maxval=space.high), None
-        for weight, bias in layers[:-1]:
-            observation = jax.numpy.tanh(observation @ weight + bias)
-        out = observation @ layers[-1][0] + layers[-1][1]
-        if discrete:
-            action = jax.random.categorical(key, out)
-            return action, jax.numpy.take_along_axis(jax.nn.log_softmax(out), action[:, None], 1)
+        out = network(observation)
         noise = jax.random.normal(key, (rows, 1))
         return out[:, :1] + jax.numpy.exp(out[:, 1:]) * noise, -0.5 * noise**2 - out[:, 1:]
+
+    act = chooser(jax, case.policy, inputs, space.n) if hasattr(space, "n") else continuous
 
     def reset(key: Any) -> Any:
         return jax.vmap(env.reset, (0, None))(jax.random.split(key, rows), params)
@@ -92,30 +66,34 @@ def gymnax_scan(case: Case, device: torch.device, steps: int, shards: int = 1) -
         after, state, *results, _ = jax.vmap(env.step, (0, 0, 0, None))(keys, state, action, params)
         return (after, state), (observation, action, log_prob, results)
 
-    return _scan_job(jax, reset, step, rows, steps, shards)
+    return scan_job(jax, reset, step, rows, steps, shards)
 
 
 def jaxmarl_scan(name: str, case: Case, device: torch.device, steps: int, shards: int = 1) -> Job:
-    """An MPE game whose agents each have five actions."""
-    jax, rows = _jax(device), case.num_envs // shards
+    """An MPE game with discrete actions, and a policy for each agent."""
+    jax, rows = jax_on(device), case.num_envs // shards
     import jaxmarl
 
-    env = jaxmarl.make(f"MPE_{name}_v3")
+    env = jaxmarl.make(name, action_type="Discrete")
+    shown = jax.eval_shape(env.reset, jax.random.key(0))[0]
+    policies = {
+        a: chooser(jax, case.policy, shown[a].size, env.action_space(a).n) for a in env.agents
+    }
 
     def step(carry: Any, key: Any) -> Any:
         observation, state = carry
-        for_policy, for_env = jax.random.split(key)
-        drawn = jax.random.randint(for_policy, (env.num_agents, rows), 0, 5)
-        action = dict(zip(env.agents, drawn, strict=True))
+        for_env, *keys = jax.random.split(key, 1 + env.num_agents)
+        chosen = {a: policies[a](observation[a], k) for a, k in zip(env.agents, keys, strict=True)}
+        action = {agent: choice for agent, (choice, _) in chosen.items()}
         after, state, *results, _ = jax.vmap(env.step)(
             jax.random.split(for_env, rows), state, action
         )
-        return (after, state), (observation, action, results)
+        return (after, state), (observation, chosen, results)
 
     def reset(key: Any) -> Any:
         return jax.vmap(env.reset)(jax.random.split(key, rows))
 
-    return _scan_job(jax, reset, step, rows, steps, shards)
+    return scan_job(jax, reset, step, rows, steps, shards)
 
 
 def vmas_simple_tag(case: Case, device: torch.device, steps: int) -> Job:
@@ -175,7 +153,7 @@ def peers_for(case: Case, device: torch.device) -> Iterator[tuple[str, Callable[
         if 1 < cores <= case.num_envs:
             yield f"{name}, pmap over cores", partial(scan, shards=cores)
 
-    if case.env in GYM_IDS:
+    if case.env in GYMNAX_IDS:
         yield from scans("gymnax scan", gymnax_scan)
     if case.env in GYM_IDS and random:
         yield "Gymnasium vector", gymnasium_vector
@@ -183,9 +161,9 @@ def peers_for(case: Case, device: torch.device) -> Iterator[tuple[str, Callable[
     if case.env == "Pendulum" and random:
         for name in ("step_and_maybe_reset", "stock Collector"):
             yield f"PendulumEnv, {name}", partial(torchrl_pendulum, routes.ROUTES[name])
-    if case.env == "SimpleSpread" and random:
-        yield from scans("JaxMARL scan", partial(jaxmarl_scan, "simple_spread"))
+    if case.env in JAXMARL_IDS:
+        yield from scans("JaxMARL scan", partial(jaxmarl_scan, JAXMARL_IDS[case.env]))
     agents = case.config.get("num_taggers", 0), case.config.get("num_runners", 0)
     if case.env == "TagContinuous" and agents == (3, 1) and random:  # similar games, not the same
-        yield from scans("JaxMARL simple_tag", partial(jaxmarl_scan, "simple_tag"))
+        yield from scans("JaxMARL simple_tag", partial(jaxmarl_scan, JAXMARL_IDS["SimpleTag"]))
         yield "VMAS simple_tag", vmas_simple_tag
