@@ -1,13 +1,10 @@
-// An actor's layers on the CPU. The matrix product's inner block has twelve vector accumulators.
+// An actor's layers on the CPU.
 #pragma once
 
 #include "cpu/pack.h"
 #include "engine/dense.h"
 
 namespace tw {
-
-constexpr int kBlockPacks = 2;
-constexpr int kBlockOutputs = 6;
 
 template <int kInputs, int kOutputs>
 TW_FN void dense_block(const float* weights, const float* biases, Features in, Features out,

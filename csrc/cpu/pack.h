@@ -1,4 +1,4 @@
-// The CPU's widest vector of floats.
+// The shape of the matrix product's inner block on the CPU: twelve vector accumulators.
 #pragma once
 
 #include "engine/math.h"
@@ -25,5 +25,8 @@ TW_FN Pack multiply_add(Pack a, Pack b, Pack c) {
 #endif
   return c;
 }
+
+constexpr int kBlockPacks = 2;
+constexpr int kBlockOutputs = 6;
 
 }  // namespace tw
