@@ -1,4 +1,4 @@
-"""Seconds until the PPO example reaches a target, beside Stable-Baselines3's tuned PPO.
+"""Seconds until a preset of `tw.PPO` reaches a target, beside Stable-Baselines3's tuned PPO.
 
 The clock covers set-up and training. It leaves out imports, compilation and judging.
 """
@@ -17,10 +17,12 @@ from typing import Any
 import torch
 from rich.console import Console
 from rich.table import Column, Table
+from tensordict.nn import TensorDictSequential
 
 import torchrl_warp as tw
 from benchmarks.peers import learning as learning_peer
-from examples import ppo, support
+from torchrl_warp.learn.evaluation import evaluate
+from torchrl_warp.learn.presets import PRESETS
 
 # Passing on a few episodes may be luck, so the score that counts comes from many new ones.
 EPISODES = (128, 1024)
@@ -28,14 +30,14 @@ JUDGE_OFFSET = 2**32  # rows that no training batch has
 
 
 def mean_return(env: tw.Env, policy: Any, untrained: Any) -> float:
-    return support.evaluate(env, policy)["return"]
+    return evaluate(env, policy)["return"]
 
 
 def times_sooner(env: tw.Env, actor: Any, untrained: Any) -> float:
     """How much sooner than random taggers these catch a random runner. Failing counts as the
     time limit, which flatters the random ones."""
-    trained = support.evaluate(env, lambda td: actor["taggers"](env.rand_action(td)))
-    return support.evaluate(env, None)["episode length"] / trained["episode length"]
+    trained = evaluate(env, TensorDictSequential(actor["taggers"], tw.RandomActor(env, "runners")))
+    return evaluate(env, None)["episode_length"] / trained["episode_length"]
 
 
 def lesser_gain(env: tw.Env, actor: Any, untrained: Any) -> float:
@@ -43,8 +45,8 @@ def lesser_gain(env: tw.Env, actor: Any, untrained: Any) -> float:
     training, or runners are caught less, whichever is lower."""
 
     def catches(taggers: Any, runners: Any) -> float:
-        scores = support.evaluate(env, lambda td: runners["runners"](taggers["taggers"](td)))
-        return scores["taggers' return"]
+        scores = evaluate(env, TensorDictSequential(taggers["taggers"], runners["runners"]))
+        return scores["taggers/return"]
 
     before = catches(untrained, untrained)
     return min(catches(actor, untrained) / before, before / max(catches(untrained, actor), 1e-9))
@@ -61,6 +63,9 @@ class Task:
 TASKS = {
     "CartPole": Task("return", mean_return, 475, 15),
     "Pendulum": Task("return", mean_return, -200, 60),
+    "Acrobot": Task("return", mean_return, -100, 60),
+    "MountainCar": Task("return", mean_return, -110, 60),
+    "MountainCarContinuous": Task("return", mean_return, 90, 60),
     "TagGridWorld": Task("times sooner", times_sooner, 3, 120),
     "TagContinuous": Task("each side's gain", lesser_gain, 1.25, 120),
 }
@@ -80,7 +85,7 @@ class Referee:
     def __init__(self, name: str, seed: int, seconds: float) -> None:
         self.task, self.seconds, self.result = TASKS[name], seconds, Result()
         self.envs = [
-            support.make_env(ppo.PRESETS[name], rows, "cpu", seed=seed, env_offset=i * JUDGE_OFFSET)
+            PRESETS[name].make_env(rows, "cpu", seed=seed, env_offset=i * JUDGE_OFFSET)
             for i, rows in enumerate(EPISODES, 1)
         ]
         self.since = time.perf_counter()
@@ -100,13 +105,12 @@ class Referee:
 
 
 def run_ours(name: str, seed: int, seconds: float) -> Result:
-    settings, referee = replace(ppo.PRESETS[name], seed=seed), Referee(name, seed, seconds)
-    agent, steps = ppo.PPO(settings), 0
+    preset, referee = replace(PRESETS[name], seed=seed), Referee(name, seed, seconds)
+    agent = tw.PPO(preset.make_env(preset.num_envs, "cpu"), **preset.ppo_settings())
     untrained = copy.deepcopy(agent.actor)
     while True:
         agent.iterate()
-        steps += settings.num_envs * settings.steps
-        if referee.stops(agent.actor, steps, untrained):
+        if referee.stops(agent.actor, agent.frames, untrained):
             return referee.result
 
 

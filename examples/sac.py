@@ -1,9 +1,11 @@
 """Soft actor-critic, with a replay buffer of n-step transitions."""
 
-from dataclasses import dataclass, field
+import argparse
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import support
 import torch
 from tensordict.nn import TensorDictModule
 from torch import nn
@@ -12,15 +14,14 @@ from torchrl.modules import MLP
 from torchrl.objectives import SACLoss, SoftUpdate
 
 import torchrl_warp as tw
+from torchrl_warp.commands import _training
+from torchrl_warp.learn.evaluation import evaluate
+from torchrl_warp.learn.presets import Task
 
 
 @dataclass(frozen=True)
-class Settings:
-    env: str
-    config: dict[str, Any] = field(default_factory=dict)  # the environment's own arguments
-    seed: int = 0
+class Settings(Task):
     iterations: int = 40
-    num_envs: int = 64
     steps: int = 50  # of each environment, per iteration
     capacity: int = 50_000
     updates: int = 20  # per iteration
@@ -32,6 +33,14 @@ class Settings:
     tau: float = 0.1
     temperature: float = 0.02  # at the start; it is learned
     reward_scale: float = 0.05
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("steps", "capacity", "updates", "batch_size", "hidden", "n_steps"):
+            tw.checks.integer(name, getattr(self, name), 1)
+        for name in ("learning_rate", "gamma", "tau", "temperature", "reward_scale"):
+            if not 0 <= (value := getattr(self, name)) < math.inf:
+                raise ValueError(f"{name} must be 0 or more, got {value}")
 
 
 PRESETS = {"Pendulum": Settings("Pendulum")}
@@ -46,7 +55,8 @@ REPLAYED = [
 
 class SAC:
     def __init__(self, settings: Settings, device: Any = "cpu") -> None:
-        env = support.make_env(settings, settings.num_envs, device)
+        env = settings.make_env(settings.num_envs, device)
+        self.judge = settings.make_judge(256, device)
         torch.manual_seed(settings.seed)
         self.settings, widths = settings, [settings.hidden] * 2
         self.actor = tw.MLPActor(env, widths, "relu")
@@ -83,7 +93,7 @@ class SAC:
             "collector": collector,
         }
 
-    def iterate(self) -> None:
+    def iterate(self) -> dict[str, float]:
         batch = next(self.batches).select(*REPLAYED).reshape(-1)
         batch["next", "reward"] = batch["next", "reward"] * self.settings.reward_scale
         self.buffer.extend(batch)
@@ -93,11 +103,27 @@ class SAC:
             (terms["loss_actor"] + terms["loss_qvalue"] + terms["loss_alpha"]).backward()
             self.optimizer.step()
             self.targets.step()
+        self.judge.set_seed(self.settings.seed)  # the same starts each time, for a smooth curve
+        return evaluate(self.judge, self.actor)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {name: part.state_dict() for name, part in self.parts.items()}
+        return state | {"random": torch.get_rng_state()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        for name, part in self.parts.items():
+            part.load_state_dict(state_dict[name])
+        torch.set_rng_state(state_dict["random"])
 
 
 def main() -> None:
-    settings, options = support.parse_arguments(__doc__, PRESETS)
-    support.train(SAC(settings, options.device), options)
+    parser = argparse.ArgumentParser(description=__doc__)
+    _training.add_arguments(parser, PRESETS)
+    try:
+        session = _training.Session(parser.parse_args(), PRESETS)
+    except ValueError as error:
+        parser.error(str(error))
+    session.train(SAC(session.settings, session.device))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
 
 import torchrl_warp as tw
+from learn.support import assert_same
 from torchrl_warp.learn import fused
 from torchrl_warp.learn.presets import PRESETS
 
@@ -31,17 +32,6 @@ def from_preset(name, device="cpu", rows=16, **changes):
     env = preset.make_env(rows, device)
     env.episode_length = min(env.episode_length, 20)
     return tw.PPO(env, **preset.ppo_settings() | SMALL | changes)
-
-
-def assert_same(one, other):
-    if isinstance(one, dict):
-        assert one.keys() == other.keys()
-        one, other = list(one.values()), [other[key] for key in one]
-    if isinstance(one, list | tuple):
-        for pair in zip(one, other, strict=True):
-            assert_same(*pair)
-    else:
-        assert torch.equal(one, other) if torch.is_tensor(one) else repr(one) == repr(other)
 
 
 def next_lesson(ppo):

@@ -8,13 +8,16 @@ from torchrl_warp.core import checks
 from torchrl_warp.env.base import Env
 from torchrl_warp.learn.settings import Settings, setting
 
+_CONFIG_HELP = "the environment's own arguments, as a JSON object"
+_JUDGE_OFFSET = 2**48  # rows that no training batch has
+
 
 @dataclass(frozen=True)
 class Task:
     """What any learner is run on, and for how long."""
 
     env: str
-    config: dict[str, Any] = field(default_factory=dict)  # the environment's own arguments
+    config: dict[str, Any] = field(default_factory=dict, metadata={"help": _CONFIG_HELP})
     seed: int = setting(0, "of the environment and the networks")
     iterations: int = setting(100, "how many batches to train on, in all")
     num_envs: int = setting(64, "the rows of all processes together")
@@ -27,6 +30,9 @@ class Task:
     def make_env(self, rows: int, device: Any, **options: Any) -> Env:
         options = {"seed": self.seed, "episode_stats": True, **self.config, **options}
         return registry.make(self.env, rows, device=device, **options)
+
+    def make_judge(self, rows: int, device: Any) -> Env:
+        return self.make_env(rows, device, env_offset=_JUDGE_OFFSET)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,9 @@ _PRESETS = [
         minibatches=8,
         entropy=0,
     ),
+    Preset("Acrobot", iterations=60, learning_rate=3e-3, decay=0.98),
+    Preset("MountainCar", iterations=150, learning_rate=3e-3, decay=0.99),
+    Preset("MountainCarContinuous", iterations=60, learning_rate=3e-3, decay=0.98),
     Preset(
         "TagGridWorld",
         {"num_taggers": 4, "grid_length": 20},
