@@ -4,14 +4,19 @@ python -m benchmarks.cuda_resources [NAME ...] [--arch 80 90] [--steps 100]
 """
 
 import argparse
+import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torchrl_warp as tw
-from tests.cuda_emulation import log_stores
-from tests.cuda_emulation.audit import audit
-from tests.cuda_emulation.resources import LARGER, compile_kernel, cuda_source
 from torchrl_warp.policies import kernel as actor_kernel
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # as pytest does
+
+from cuda_emulation import log_stores
+from cuda_emulation.audit import audit
+from cuda_emulation.resources import LARGER, compile_kernel, cuda_source
 
 
 def _sources(names: Sequence[str]) -> Iterator[tuple[str, str]]:

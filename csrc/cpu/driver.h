@@ -60,6 +60,7 @@ const char* launch(const Call& call, Threads threads) {
   std::atomic<bool> out_of_memory = false;
   auto run_workers = [&](int64_t begin, int64_t end) {
     const std::unique_ptr<Workspace<Actor>> workspace(new (std::nothrow) Workspace<Actor>);
+    busy_workers = workers;
     if (!workspace) return out_of_memory.store(true);
     for (int64_t worker = begin; worker < end; ++worker) {
       for (int64_t share = worker; share < shares; share = next_share++) {

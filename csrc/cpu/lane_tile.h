@@ -90,7 +90,7 @@ class LaneTile {
         tables_(static_cast<const Tables*>(call.tables)),
         first_(first),
         size_(min<int64_t>(call.rows - first, kTileRows)),
-        streams_(should_stream(call)) {
+        streams_(should_stream(call) && !prefers_prefetch(call)) {
     const int size = size_;
     for (int w = 0; w < kStored; ++w) {
       const uint32_t* stored = call.store + w * call.rows + first;
@@ -141,6 +141,17 @@ class LaneTile {
     memory.outbox.send(kTileRows * kStepBytes / 2);
   }
 
+  // If a queue holds the whole batch, the tile's runs are one stretch of memory. Each step asks
+  // for its share of that, so that fetching it overlaps with stepping.
+  template <Queue kQueue>
+  TW_FN void prefetch(const Sink& sink, int step) const {
+    constexpr int kShare = kTileRows * kQueue.run_bytes() / kQueue.steps;
+    if (streams_ || sink.horizon > kQueue.steps || size_ < kTileRows) return;
+    const auto* runs = reinterpret_cast<char*>(runs_of<kQueue.leaf>(*this, sink, 0, 0).first);
+    for (int at = 0; at < kShare; at += kLineBytes)
+      __builtin_prefetch(runs + step * kShare + at, 0, 2);
+  }
+
   template <Queue kQueue>
   TW_FN void write_queue(auto runs) {
     const LaneGroups<kSquare> lanes{memory_.history[0][kQueue.first_word], kHistoryWords * kSquare};
@@ -170,6 +181,11 @@ class LaneTile {
   }
 
  private:
+  // Streaming costs lanes a tenth more work, which pays once enough threads compete for memory.
+  static bool prefers_prefetch(const Call& call) {
+    return busy_workers <= 4 && call.next.horizon <= kLongestWait;
+  }
+
   static TW_PASS void out_of_line(auto f) { f(); }
 
   // While f runs, lanes without the flag hold a copy of the lane `model`, which has it. So the

@@ -7,6 +7,9 @@
 
 namespace tw {
 
+// How many threads are working on the call that this one is.
+inline thread_local int busy_workers = 1;
+
 TW_FN bool should_stream(const Call& call) {
   return call.steps > 1 && call.rows * call.next.horizon > kCachedBytes / kStepBytes;
 }

@@ -165,6 +165,9 @@ TW_PASS void record(auto& tile, const Sink& sink, Moment moment) {
       if constexpr (kQueue.is_kept()) keep<kQueue>(row, history, step & (kQueue.steps - 1));
     });
   });
+  if constexpr (kLanes && !kOnlyStepWaits) {
+    each_queue([&]<Queue kQueue>() TW_INLINE { tile.template prefetch<kQueue>(sink, step); });
+  }
   const auto is_due = [&]<Queue kQueue>() TW_INLINE {
     return (step + 1 & (kQueue.steps - 1)) == 0 || moment.is_last;
   };

@@ -33,7 +33,8 @@ def test_rollout_equals_single_steps(kind, steps, device):
 
 @pytest.mark.parametrize("steps", [3, 100, 301])
 @pytest.mark.parametrize("kind", MAKERS)
-def test_batch_too_large_for_the_cache_equals_its_shards(kind, steps, device):
+def test_batch_too_large_for_the_cache_equals_its_shards(kind, steps, device, set_threads):
+    set_threads(5)  # with fewer, lanes do not stream short batches
     common = {"device": device, "seed": 0, "episode_length": 9}
     rows = (40 << 20) // (steps * MAKERS[kind](1, **common).engine.layout.step_bytes) | 1
     whole = MAKERS[kind](rows, **common).rollout(steps, **NONSTOP)
