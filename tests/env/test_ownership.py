@@ -5,8 +5,17 @@ import copy
 import pytest
 import torch
 from contract.support import IDS, NONSTOP, assert_same, reacting
+from tensordict import TensorDict
 from torchrl.collectors import Collector
-from torchrl.envs import CatFrames, Compose, RewardSum, StepCounter, TransformedEnv, step_mdp
+from torchrl.envs import (
+    CatFrames,
+    Compose,
+    RewardSum,
+    StepCounter,
+    TransformedEnv,
+    UnsqueezeTransform,
+    step_mdp,
+)
 
 import torchrl_warp as tw
 
@@ -112,17 +121,53 @@ LOOPS = {
 
 @pytest.mark.parametrize("loop", LOOPS)
 @pytest.mark.parametrize("wrap", [lambda env: env, transformed], ids=["bare", "transformed"])
-@pytest.mark.parametrize("use", ["reset", "rollout", "rollout_to_the_end"])
+@pytest.mark.parametrize("use", ["reset", "rollout", "rollout_to_the_end", "set_state"])
 def test_a_manual_loop_is_told_that_its_observation_is_stale(loop, wrap, use):
     env = wrap(base := pendulum())
     held = LOOPS[loop](env, env.reset())
-    state, expected = base.get_state(), copy.deepcopy(base).rand_step()["next", "observation"]
+    saved, expected = copy.deepcopy(env.state_dict()), LOOPS[loop](copy.deepcopy(env), held.clone())
     for _ in range(2):
         USES[use](env)
     with pytest.raises(RuntimeError, match="stale"):
         LOOPS[loop](env, held.copy())
-    base.set_state(state)  # as a planner does, after trying actions out
-    assert torch.equal(LOOPS[loop](env, held)["observation"], expected)
+    env.load_state_dict(saved)  # as a planner does, after trying actions out
+    if use != "set_state" or env is base:
+        assert_same(LOOPS[loop](env, held), expected)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda env, _: env.load_state_dict(pendulum(seed=5).state_dict()),
+        lambda env, earlier: (env.rollout(3), env.set_state(earlier)),
+        lambda env, _: env.reset(TensorDict(_reset=torch.arange(ROWS) > 3, batch_size=[ROWS])),
+    ],
+)
+def test_only_the_state_that_a_loop_left_lets_it_go_on(use):
+    env = pendulum()
+    start, earlier = env.reset(), env.get_state()
+    held = LOOPS["step_and_maybe_reset"](env, start)
+    left = env.get_state()
+    use(env, earlier)
+    with pytest.raises(RuntimeError, match="stale"):
+        env.rand_step(held)
+    env.set_state(left)
+    assert env.rand_step(held)["next", "reward"].all()
+
+
+def test_a_loop_cannot_return_to_transforms_that_have_started_again():
+    env = transformed(pendulum())
+    held = LOOPS["step_and_maybe_reset"](env, env.reset())
+    env.set_state(env.get_state())
+    with pytest.raises(RuntimeError, match="stale"):
+        env.rand_step(held)
+
+
+def test_a_collectors_checkpoint_with_observations_of_another_shape_is_refused():
+    env = TransformedEnv(pendulum(), UnsqueezeTransform(-2, in_keys=["observation"]))
+    state = tw.Collector(env, frames_per_batch=ROWS).state_dict()
+    with pytest.raises(ValueError, match=r"'observation' has shape \[6, 1, 3\]"):
+        tw.Collector(pendulum(), frames_per_batch=ROWS).load_state_dict(state)
 
 
 def test_a_loop_may_refill_its_tensordict_in_place():

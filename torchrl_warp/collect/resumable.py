@@ -75,6 +75,11 @@ class ResumableCollector(CollectorHooks):
             _observation_keys(self.env if self.given_env is None else self.given_env),
         ):
             raise ValueError(f"the checkpoint has observations {theirs}, and this has {ours}")
+        for key, spec in self.env.observation_spec.items(True, True):
+            value = carried.get(key, None)
+            if torch.is_tensor(value) and -1 not in spec.shape and value.shape != spec.shape:
+                shapes = f"{list(value.shape)}, and this environment's {list(spec.shape)}"
+                raise ValueError(f"the checkpoint's {key!r} has shape {shapes}")
         _check_fit(state_dict, own, options.get("strict", True))
         # When strict, TorchRL wants a policy state even from a policy that has none.
         options.setdefault("strict", "policy_state_dict" in own)

@@ -112,6 +112,7 @@ def _set_state_of(env: TransformedEnv) -> Method:
             why = "for some rows only" if base.can_keep_rows else "over a subclass's own reset"
             raise ValueError(f"transforms cannot start again {why}: call base_env.set_state")
         base.set_state(state)
+        base.stepper.guard.forbid_return()
         return observe_afresh(env)
 
     return set_state

@@ -39,9 +39,9 @@ def of_layout(layout: Layout) -> tuple[Interface, ...]:
 
 
 def fits(interfaces: Sequence[Interface], layout: Layout) -> bool:
-    """Whether there is one for each group, and a row of this layout has all that it reads."""
+    """Whether a row of this layout has all that they read, and takes their actions."""
     groups, shown = layout.groups_by_prefix, {leaf.key: leaf.field for leaf in layout.view}
-    return [each.prefix for each in interfaces] == list(groups) and all(
+    return all(
         _choices(each.action) == _choices(groups[each.prefix].action)
         and all(_is_like(field, shown.get((*each.prefix, *key))) for key, field in each.inputs)
         for each in interfaces
@@ -88,7 +88,8 @@ def _from_specs(declared: Interface, env: EnvBase, wanted: list[Key] | None) -> 
         keys = [key[1:] if key[0] in groups else key for key in own]
         if not keys or not specs.keys() >= set(keys):
             who = f"group {prefix[0]!r}" if prefix else "the agent"
-            raise ValueError(f"in_keys gives {who} {keys}, and it must give some of {list(specs)}")
+            given, known = ([k[0] if len(k) == 1 else k for k in each] for each in (keys, specs))
+            raise ValueError(f"in_keys must name some of {known} for {who}, and names {given}")
     elif not all(key in specs for key in keys):
         keys = [key for key in specs if key[-1] not in _BOOKKEEPING and key[0] != "info"]
     action = env.full_action_spec.get((*prefix, "action"), None)

@@ -58,6 +58,8 @@ def unfit_reason(architecture: Architecture, layout: Layout) -> str | None:
 
 
 def _unfit_reason(architecture: Architecture, layout: Layout) -> str | None:
+    if [network.interface.prefix for network in architecture] != list(layout.groups_by_prefix):
+        return "the policy does not have exactly one actor for each group"
     if not fits([network.interface for network in architecture], layout):
         return "the actor was made for other observations or actions"
     for network in architecture:

@@ -57,6 +57,7 @@ class NativeEnv(EnvHooks):
         usual = {"episode", "next", "collector", *(leaf.key[0] for leaf in layout.leaves)}
         if unknown := set(state.keys()) - usual - set(layout.declaration.state):
             raise ValueError(f"{type(self).__name__}'s state has no field {min(unknown)!r}")
+        self.stepper.interrupt_loop()
         if ("clock",) not in values:
             engine.reset(mask)
         self.stepper.restore(values, mask)
@@ -92,6 +93,8 @@ class NativeEnv(EnvHooks):
         if tensordict is not None:
             mask = self._reset_mask(inputs.writable(tensordict, self.batch_size))
             if mask is not None:
+                if not self.stepper.guard.is_latest(tensordict.get("done", None)):
+                    self.stepper.interrupt_loop()  # its own TensorDict will not hear of this
                 # TorchRL misreads other masks, and shows zeros for entries that the input lacks.
                 tensordict.set("_reset", mask.view(-1, 1))
                 if any(leaf.key not in tensordict for leaf in self.engine.layout.view):

@@ -5,15 +5,14 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch.utils.weak import WeakIdKeyDictionary
 
-from torchrl_warp.compat.pytorch import edit_count
 from torchrl_warp.compat.tensordicts import accepts_entries, entries
 from torchrl_warp.compat.tree import Tree, find
 from torchrl_warp.core.declaration import Key
 from torchrl_warp.kernels.layout import Layout, Leaf
 from torchrl_warp.runtime import inputs, memory
 from torchrl_warp.runtime.engine import Engine, Tensors
+from torchrl_warp.runtime.loop_guard import LoopGuard
 
 
 class Stepper:
@@ -25,9 +24,7 @@ class Stepper:
         self.read_step = inputs.StepReader(layout.actions, engine.rows, engine.device)
         self.view_tree, self.next_tree = self.view_and_next_trees(layout)
         self.action_tree = self._tree(layout.actions)
-        # A step's TensorDict is known again by its "done" tensor, unless that has been refilled.
-        self._latest_done: torch.Tensor | None = None
-        self._stale = WeakIdKeyDictionary()
+        self.guard = LoopGuard()
         self._done_index = [leaf.key for leaf in layout.view].index(("done",))
 
     def _tree(self, leaves: Sequence[Leaf], dropped: Sequence[Key] = ()) -> Tree:
@@ -57,13 +54,11 @@ class Stepper:
         """The "next" leaves, followed with `auto_reset` by the view after it."""
         if torch.compiler.is_compiling():
             return self.engine.step(*self.read_step(tensordict), auto_reset)
-        if self._stale and self._is_stale(find(tensordict, ("done",))):
-            raise RuntimeError(
-                "this TensorDict is stale: the environment was reset or rolled out after the step "
-                "that gave it. Go on from what reset() returns, or evaluate on another environment"
-            )
-        outputs = self.engine.step(*self.read_step(tensordict), auto_reset)
-        self._latest_done = outputs[self._done_index + auto_reset * len(self.engine.layout.next)]
+        engine, guard = self.engine, self.guard
+        if guard.interrupted:
+            guard.require_current(find(tensordict, ("done",)), engine.store)
+        outputs = engine.step(*self.read_step(tensordict), auto_reset)
+        guard.note_step(outputs[self._done_index + auto_reset * len(engine.layout.next)])
         return outputs
 
     def step_into(self, tensordict: TensorDictBase, auto_reset: bool) -> Tensors:
@@ -83,19 +78,12 @@ class Stepper:
         return outputs[len(engine.layout.next) :]
 
     def interrupt_loop(self) -> None:
-        """The rows are about to leave the observation that a loop of steps may still hold."""
-        if not torch.compiler.is_compiling() and self._latest_done is not None:
-            self._stale[self._latest_done] = edit_count(self._latest_done)
-            self._latest_done = None
-
-    def _is_stale(self, done: Any) -> bool:
-        edits = self._stale.get(done) if isinstance(done, torch.Tensor) else None
-        return edits is not None and edits == edit_count(done)
+        self.guard.interrupt(self.engine.store)
 
     def restore(self, values: Mapping[Key, Any], mask: torch.Tensor | None = None) -> None:
-        """Gives the rows a state, which may well be the one that an interrupted loop had left."""
+        """Gives the rows a state."""
+        self.interrupt_loop()
         self.engine.driver = None
-        self._stale.clear()
         for name, value in values.items():
             self.engine.store.write(name, value, mask)
 
