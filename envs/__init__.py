@@ -2,6 +2,7 @@
 
 import torchrl_warp as tw
 from torchrl_warp.envs.acrobot import Acrobot
+from torchrl_warp.envs.board_games import ConnectFour, Go, Hex, Othello, TicTacToe
 from torchrl_warp.envs.cartpole import CartPole
 from torchrl_warp.envs.minatar import (
     MinAtarAsterix,
@@ -29,6 +30,9 @@ from torchrl_warp.envs.tag_gridworld import TagGridWorld
 __all__ = [
     "Acrobot",
     "CartPole",
+    "ConnectFour",
+    "Go",
+    "Hex",
     "MinAtarAsterix",
     "MinAtarBreakout",
     "MinAtarFreeway",
@@ -36,6 +40,7 @@ __all__ = [
     "MinAtarSpaceInvaders",
     "MountainCar",
     "MountainCarContinuous",
+    "Othello",
     "Pendulum",
     "Simple",
     "SimpleAdversary",
@@ -48,6 +53,7 @@ __all__ = [
     "SimpleWorldComm",
     "TagContinuous",
     "TagGridWorld",
+    "TicTacToe",
 ]
 
 for _name in __all__:

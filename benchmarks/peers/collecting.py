@@ -12,6 +12,7 @@ from torchrl.envs import EnvBase, PendulumEnv
 from benchmarks.harness import routes
 from benchmarks.harness.cases import Case
 from benchmarks.harness.timing import Job
+from benchmarks.peers.board_games import PGX_IDS, pgx_scan
 from benchmarks.peers.scans import chooser, jax_on, mlp, scan_job
 from torchrl_warp.envs import minatar
 
@@ -163,6 +164,8 @@ def peers_for(case: Case, device: torch.device) -> Iterator[tuple[str, Callable[
             yield f"PendulumEnv, {name}", partial(torchrl_pendulum, routes.ROUTES[name])
     if case.env in JAXMARL_IDS:
         yield from scans("JaxMARL scan", partial(jaxmarl_scan, JAXMARL_IDS[case.env]))
+    if case.env in PGX_IDS:
+        yield from scans("Pgx scan", pgx_scan)
     agents = case.config.get("num_taggers", 0), case.config.get("num_runners", 0)
     if case.env == "TagContinuous" and agents == (3, 1) and random:  # similar games, not the same
         yield from scans("JaxMARL simple_tag", partial(jaxmarl_scan, JAXMARL_IDS["SimpleTag"]))

@@ -13,7 +13,7 @@ from matrix import BUILT_IN, declaration, sampled
 import torchrl_warp as tw
 from torchrl_warp.envs import CartPole
 
-SINGLE_AGENT = [name for name in BUILT_IN if not declaration(name).groups]
+SINGLE_AGENT = [n for n in BUILT_IN if not (declaration(n).groups or declaration(n).players)]
 
 
 class Row(gymnasium.Env):

@@ -36,12 +36,13 @@ def test_keys_and_shapes(make, device):
         assert value.device.type == device
 
     groups = {(name,): (len(agents),) for name, agents in env.group_map.items()} or {(): ()}
+    players = env.engine.layout.declaration.players or 1
     for prefix, count in groups.items():
         observation, reward = batch[(*prefix, "observation")], batch[("next", *prefix, "reward")]
         shape, dtype = observation.shape[2 + len(count) :], observation.dtype
         assert observation.shape[: 2 + len(count)] == (5, 3, *count)
         assert (len(shape), dtype) == (1, torch.float32) or (len(shape), dtype) == (3, torch.bool)
-        assert (reward.shape, reward.dtype) == ((5, 3, *count, 1), torch.float32)
+        assert (reward.shape, reward.dtype) == ((5, 3, *count, players), torch.float32)
     for name, agents in env.group_map.items():
         assert batch[name].batch_size == batch["next", name].batch_size == (5, 3, len(agents))
         assert agents[0] == f"{name.removesuffix('s')}_0"

@@ -37,6 +37,11 @@ def _observed(field: Field) -> Field:
     return _ByteFlags(field.shape, bool) if field.dtype is bool and field.shape else field
 
 
+def _load(field: Field) -> float:
+    """How many of a lane's values it counts for."""
+    return field.size / 2 if field.row_dtype.itemsize == 1 else field.size
+
+
 def word_count(field: Field) -> int:
     return -(-field.size * field.row_dtype.itemsize // 4)
 
@@ -163,7 +168,7 @@ class Layout:
         self.observations += self.info + self._turn_leaves()
         self.observation_words = range(first_observation, self.words)
         # Decided before an actor's outputs are added, so that its kernel shares the store.
-        values = sum(slot.field.size for slot in self.slots.values() if self._is_seen(slot))
+        values = sum(_load(slot.field) for slot in self.slots.values() if self._is_seen(slot))
         self.lanes = values <= MAX_LANE_VALUES
         self.choices = self.actions + self._add_by_group(policy_outputs or {}, _policy_slot)
         self._add_struct("derived", dict(extension.fields) if extension else {})
