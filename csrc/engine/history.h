@@ -142,9 +142,15 @@ struct Moment {
   bool is_last = true;
 };
 
+template <Range kRange>
+TW_FN void write_from_rows(auto& tile, const Sink& sink, Moment moment) {
+  unroll<kRange.begin, kRange.end>([&](auto l) TW_INLINE {
+    tile.template write_leaf<l>(runs_of<l>(tile, sink, moment.first_step + moment.step, 1));
+  });
+}
+
 template <Side kSide, Range kRange>
-TW_PASS void record(auto& tile, const Sink& sink, Moment moment) {
-  if (!sink.leaves[kRange.begin]) return;
+TW_PASS void write_through_history(auto& tile, const Sink& sink, Moment moment) {
   const int step = moment.step;
   const int64_t time = moment.first_step;
   const auto each_queue = [](auto f) TW_INLINE {
@@ -153,11 +159,8 @@ TW_PASS void record(auto& tile, const Sink& sink, Moment moment) {
       f.template operator()<kQueue>();
     });
   };
-  const auto write_from_rows = [&]<Queue kQueue>() TW_INLINE {
-    tile.template write_leaf<kQueue.leaf>(runs_of<kQueue.leaf>(tile, sink, time + step, 1));
-  };
   if constexpr (!kOnlyStepWaits) {
-    if (!kLanes || (step == 0 && moment.is_last)) return each_queue(write_from_rows);
+    if (step == 0 && moment.is_last) return write_from_rows<kRange>(tile, sink, moment);
   }
 
   tile.with_history([&](auto row, auto history) TW_INLINE {
@@ -178,7 +181,7 @@ TW_PASS void record(auto& tile, const Sink& sink, Moment moment) {
   block_barrier();
   each_queue([&]<Queue kQueue>() TW_INLINE {
     if constexpr (!kQueue.is_kept()) {
-      write_from_rows.template operator()<kQueue>();
+      write_from_rows<Range{kQueue.leaf, kQueue.leaf + 1}>(tile, sink, moment);
     } else if (is_due.template operator()<kQueue>()) {
       const int held = (step & (kQueue.steps - 1)) + 1;
       tile.template write_queue<kQueue>(
@@ -186,6 +189,17 @@ TW_PASS void record(auto& tile, const Sink& sink, Moment moment) {
     }
   });
   block_barrier();
+}
+
+// Records the present values of these leaves, if the call has a batch for them.
+template <Side kSide, Range kRange>
+TW_FN void record(auto& tile, const Sink& sink, Moment moment) {
+  if (!sink.leaves[kRange.begin]) return;
+  if constexpr (kLanes || kOnlyStepWaits) {
+    write_through_history<kSide, kRange>(tile, sink, moment);
+  } else {
+    write_from_rows<kRange>(tile, sink, moment);
+  }
 }
 
 }  // namespace tw
