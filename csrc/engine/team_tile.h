@@ -48,7 +48,8 @@ class TeamTile {
         writer_(call) {
     rows([&](Span span) TW_INLINE {
       once([&]() TW_INLINE { span.row.tables = static_cast<const Tables*>(call.tables); });
-      each(kStored, [&](int w) TW_INLINE { words(span.row)[w] = stored(call, span.index, w); });
+      const StoredRow stored = stored_row(call, span.index);
+      each(kStored, [=, row = words(span.row)](int w) TW_INLINE { row[w] = stored[w]; });
     });
   }
 
@@ -69,8 +70,10 @@ class TeamTile {
 
   TW_FN void store(const Call& call) {
     rows([&](Span span) TW_INLINE {
-      share(kStored - at::episode, [&](int w) TW_INLINE {  // the words before it never change
-        stored(call, span.index, at::episode + w) = words(span.row)[at::episode + w];
+      const StoredRow stored = stored_row(call, span.index);
+      // The words before `episode` never change.
+      share(kStored - at::episode, [=, row = words(span.row)](int w) TW_INLINE {
+        stored[at::episode + w] = row[at::episode + w];
       });
     });
   }
@@ -113,8 +116,16 @@ class TeamTile {
     }
   }
 
-  static TW_FN uint32_t& stored(const Call& call, int64_t index, int w) {
-    return call.store[kLanes ? w * call.rows + index : index * kStored + w];
+  // A row's words in the store, which is word-major for rows that the CPU runs as lanes.
+  struct StoredRow {
+    uint32_t* first;
+    int64_t rows;
+
+    TW_FN uint32_t& operator[](int w) const { return first[kLanes ? w * rows : w]; }
+  };
+
+  static TW_FN StoredRow stored_row(const Call& call, int64_t index) {
+    return {call.store + (kLanes ? index : index * kStored), call.rows};
   }
 
   Memory& memory_;
