@@ -30,7 +30,11 @@ JUDGE_OFFSET = 2**32  # rows that no training batch has
 
 
 def mean_return(env: tw.Env, policy: Any, untrained: Any) -> float:
-    return evaluate(env, policy)["return"]
+    return next(value for name, value in evaluate(env, policy).items() if name.endswith("return"))
+
+
+def win_rate(env: tw.Env, policy: Any, untrained: Any) -> float:
+    return evaluate(env, policy)["win_rate"]
 
 
 def times_sooner(env: tw.Env, actor: Any, untrained: Any) -> float:
@@ -66,6 +70,9 @@ TASKS = {
     "Acrobot": Task("return", mean_return, -100, 60),
     "MountainCar": Task("return", mean_return, -110, 60),
     "MountainCarContinuous": Task("return", mean_return, 90, 60),
+    "SimpleSpread": Task("return", mean_return, -15, 120),
+    "MinAtarBreakout": Task("return", mean_return, 28, 600),  # PPO's, in gymnax's README
+    "ConnectFour": Task("wins over random", win_rate, 0.95, 120),
     "TagGridWorld": Task("times sooner", times_sooner, 3, 120),
     "TagContinuous": Task("each side's gain", lesser_gain, 1.25, 120),
 }

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from benchmarks.peers.collecting import _jax
+from benchmarks.peers.scans import jax_on
 from torchrl_warp.learn.settings import Settings
 
-jax = _jax(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+jax = jax_on(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
 jnp = jax.numpy
 
 

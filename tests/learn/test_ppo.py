@@ -13,10 +13,12 @@ from torchrl.envs import ExplorationType, RewardScaling, VecNormV2, set_explorat
 from torchrl.modules import GRUModule, ProbabilisticActor
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
+from turns.pig import Pig
 
 import torchrl_warp as tw
 from learn.support import assert_same
 from torchrl_warp.learn import fused
+from torchrl_warp.learn.evaluation import evaluate
 from torchrl_warp.learn.presets import PRESETS
 
 SMALL = {"steps": 24, "epochs": 2, "minibatches": 3}
@@ -34,7 +36,7 @@ def from_preset(name, device="cpu", rows=16, **changes):
     return tw.PPO(env, **preset.ppo_settings() | SMALL | changes)
 
 
-def next_lesson(ppo):
+def next_update(ppo):
     """After some training, on a batch from weights that have since moved, so that ratios clip."""
     ppo.iterate()
     run, learner = ppo.runs[0], ppo.runs[0].learners[-1]
@@ -43,15 +45,16 @@ def next_lesson(ppo):
     with torch.no_grad():
         for parameter in learner.actor.parameters():
             parameter += 0.08 * (parameter.ndim - 1) * torch.randn_like(parameter)
-    return learner, learner.prepare(batch, 1)
+    update = fused.plan(learner, batch, 1)
+    return learner, update, update.lesson
 
 
 @pytest.mark.parametrize("name", ["CartPole", "Pendulum", "TagContinuous"])
 def test_fused_gradients_are_those_of_torchrl(device, name, monkeypatch):
-    learner, lesson = next_lesson(
+    learner, update, lesson = next_update(
         from_preset(name, device, entropy=0.1, clip_epsilon=0.03, central=True)
     )
-    fits, key, frames = fused.plan(learner, lesson), learner.key, lesson.minibatches[1]
+    fits, key, frames = update.fits, learner.key, lesson.minibatches[1]
     chosen = lesson.orders[frames.start : frames.stop]
 
     batch = lesson.batch.copy()
@@ -82,9 +85,9 @@ def test_fused_gradients_are_those_of_torchrl(device, name, monkeypatch):
     for fit in fits:
         expected = torch.autograd.grad(total, fit.parameters, retain_graph=True)
         expected = torch.cat([each.flatten() for each in expected])
-        fit.kernels.backward([fit.job(gradient := torch.empty_like(expected))], frames)
+        fit.kernels.backward([fit.job(gradient := torch.empty_like(expected), len(frames))], frames)
         assert_close(gradient, expected)
-    objective, entropy, _, _, critic = fused.statistics(fits) * len(lesson.minibatches)
+    objective, entropy, _, _, critic = update.statistics() * len(lesson.minibatches)
     actual = {"loss_objective": objective, "loss_entropy": -0.1 * entropy, "loss_critic": critic}
     assert_close(actual, means)
 
@@ -108,7 +111,7 @@ def test_a_hook_hands_the_update_to_torchrl_with_the_same_result(device, name):
 @pytest.mark.parametrize("name", ["CartPole", "TagContinuous"])
 def test_targets_are_those_of_torchrl(name):
     ppo = from_preset(name, central=True, reward_scale=0.25)
-    learner, lesson = next_lesson(ppo)
+    learner, _, lesson = next_update(ppo)
     batch, key, settings = lesson.batch.clone(), learner.key, learner.settings
     assert batch["next", "truncated"].any()
     assert batch["next", *key("terminated")].any()
@@ -235,3 +238,32 @@ def test_scores_count_whole_episodes():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tw.PPO(cartpole(), **arguments)
+
+
+def test_self_play_credits_each_player_with_what_follows_their_own_move():
+    ppo = tw.PPO(Pig(16, seed=0), hidden=(), gamma=1, lmbda=1, reward_scale=1, learning_rate=0)
+    raw = tw.Collector(Pig(16, seed=0), ppo.actor, frames_per_batch=16 * 128).rollout()
+    raw["togo"], later = torch.zeros(16, 128, 1), torch.zeros(16, 3)
+    raw["is_won"], is_won = torch.zeros_like(raw["done"]), torch.zeros(16, 1, dtype=torch.bool)
+    for t in reversed(range(128)):
+        after = raw["next"][:, t]
+        later = after["reward"] + later * ~after["done"]
+        is_won = torch.where(after["done"], after["terminated"], is_won)
+        raw["togo"][:, t], raw["is_won"][:, t] = later.gather(1, raw["player"][:, t]), is_won
+    split = tw.split_players(raw)
+    lesson, is_won = ppo.runs[0].learners[0].prepare(split, 0), split["is_won"]
+    assert is_won.sum() > 100
+    assert_close(lesson.target[is_won], split["togo"][is_won])
+    assert torch.equal(lesson.weight.squeeze(-1) > 0, split["collector", "mask"])
+    assert math.isfinite(ppo.iterate()["loss_critic"])
+
+
+def test_a_player_is_judged_against_random_moves():
+    env = Pig(600, seed=1)
+
+    def win_rate(choose):
+        return evaluate(env, lambda step: step.set("action", choose(step)))["win_rate"]
+
+    assert win_rate(lambda step: torch.zeros(600, dtype=torch.long)) == 0  # it never banks
+    assert win_rate(lambda step: env.rand_action(step)["action"]) == pytest.approx(1 / 3, abs=0.06)
+    assert win_rate(lambda step: (step["observation"][:, 0] > 7).long()) > 0.45

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -168,3 +169,11 @@ def test_two_processes_share_one_batch_and_one_policy(tmp_path, capsys, set_thre
         assert png.convert("L").getextrema() == (0, 255)
     assert train("--resume", tmp_path / "two") == 2
     assert "saved by 2 process" in capsys.readouterr().err
+
+
+def test_the_manual_runs_as_printed():
+    text = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    snippets = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    exec("\n".join(each for each in snippets if "tw.PPO" in each), names := {})
+    assert names["history"][-1]["return"] > 3 * names["metrics"]["return"]
+    assert len(set(names["returns"])) == 3

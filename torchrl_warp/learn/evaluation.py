@@ -1,10 +1,13 @@
 """How well a policy does, on fresh episodes and while it trains."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from tensordict.utils import expand_as_right
 from torchrl.envs import EnvBase, ExplorationType
 
 from torchrl_warp.collect.collector import Collector
@@ -37,18 +40,47 @@ def _names(env: EnvBase) -> list[str]:
     return [*(metric(prefix, "return") for prefix in prefixes(env)), "episode_length"]
 
 
+def players(env: EnvBase) -> int | None:
+    """How many take turns, if they do."""
+    return env.engine.layout.declaration.players
+
+
 def evaluate(env: EnvBase, policy: Any) -> dict[str, float]:
-    """Means over one new episode in each row, so that short episodes gain no weight."""
+    """Means over one new episode in each row, so that short episodes gain no weight.
+
+    Where players take turns, the policy has each seat in turn, and the others move at random.
+    """
+    if (count := players(env)) is None:
+        means = _first_episodes(env, policy, functools.partial(_gains, env)).mean(0)
+        return dict(zip(_names(env), means.tolist(), strict=True))
+    seat = torch.arange(env.batch_size[0], device=env.device).unsqueeze(1) % count
+
+    def against_random(step: TensorDictBase) -> TensorDictBase:
+        chosen = policy(step.copy()).get("action")
+        drawn = env.rand_action(step).get("action")
+        is_seated = expand_as_right((step.get("player") == seat).squeeze(1), drawn)
+        return step.set("action", torch.where(is_seated, chosen, drawn))
+
+    returns = _first_episodes(env, against_random, lambda after: after.get("reward"))
+    own = returns.gather(1, seat)
+    has_won = (own > returns).sum(1) == count - 1
+    return {"return": own.mean().item(), "win_rate": has_won.double().mean().item()}
+
+
+def _first_episodes(
+    env: EnvBase, policy: Any, gains: Callable[[TensorDictBase], torch.Tensor]
+) -> torch.Tensor:
+    """The sums of `gains` over one new episode in each row."""
     rows, steps = env.batch_size[0], min(env.episode_length, _STEPS_AT_A_TIME)
     options = {"exploration_type": exploration(env), "track_traj_ids": False}
-    collector = Collector(env, policy, frames_per_batch=rows * steps, **options)
+    collector = Collector(env, policy, frames_per_batch=rows * steps, trust_policy=True, **options)
     is_over, totals = torch.zeros(rows, 1, 1, dtype=torch.bool, device=env.device), []
     while not is_over.all():
         after = collector.rollout().get("next")
         has_ended = torch.cat([is_over, after.get("done")], 1).cummax(1).values
-        totals.append(_gains(env, after).masked_fill(has_ended[:, :-1], 0).sum(1).double())
+        totals.append(gains(after).masked_fill(has_ended[:, :-1], 0).sum(1).double())
         is_over = has_ended[:, -1:]
-    return dict(zip(_names(env), torch.stack(totals).sum(0).mean(0).tolist(), strict=True))
+    return torch.stack(totals).sum(0)
 
 
 class Episodes:

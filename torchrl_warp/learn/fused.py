@@ -7,23 +7,22 @@ then take Adam's step on the optimiser's own state, so an update can take either
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import torch
+from tensordict import TensorDictBase
 
 from torchrl_warp.compat.autograd import has_backward_hooks, has_gradient_hooks
 from torchrl_warp.compat.pytorch import is_hooked
-from torchrl_warp.core.declaration import Discrete
+from torchrl_warp.core.declaration import Action, Discrete
 from torchrl_warp.kernels.codegen import literal
 from torchrl_warp.learn import processes
-from torchrl_warp.learn.learner import Learner, Lesson
+from torchrl_warp.learn.learner import Learner
 from torchrl_warp.policies import fused
 from torchrl_warp.policies.actor import GroupActor, MLPActor
 from torchrl_warp.policies.critic import MLPCritic, ValueNetwork
 from torchrl_warp.policies.network import recognise
-
-_ACTOR_STATISTICS, _CRITIC_STATISTICS = 4, 1
 
 
 @dataclasses.dataclass
@@ -31,11 +30,9 @@ class Fit:
     """One network's update."""
 
     learner: Learner
-    lesson: Lesson
     kernels: fused.Kernels
     parameters: list[torch.Tensor]
-    totals: torch.Tensor  # of the statistics, by chunk
-    data: dict[str, Any]  # the rest of a `Job`
+    data: dict[str, Any]  # what its `Job` reads of the batch
 
     def adam_state(self, parameter: torch.Tensor) -> dict[str, torch.Tensor]:
         if not (state := self.learner.optimizer.state[parameter]):
@@ -45,47 +42,65 @@ class Fit:
             )
         return state
 
-    def job(self, gradient: torch.Tensor) -> fused.Job:
-        states, lesson = list(map(self.adam_state, self.parameters)), self.lesson
+    def job(self, gradient: torch.Tensor, frames: int) -> fused.Job:
+        states = list(map(self.adam_state, self.parameters))
         return fused.Job(
             parameters=self.parameters,
             exp_avg=[state["exp_avg"] for state in states],
             exp_avg_sq=[state["exp_avg_sq"] for state in states],
             gradient=gradient,
-            scratch=self.kernels.scratch(max(map(len, lesson.minibatches))),
-            order=lesson.orders,
-            weights=lesson.weight.contiguous(),
-            totals=self.totals,
+            scratch=self.kernels.scratch(frames),
             learning_rate=self.learner.optimizer.param_groups[0]["lr"],
             max_grad_norm=self.learner.settings.max_grad_norm,
-            **self.data,
+            **{name: v.contiguous() if torch.is_tensor(v) else v for name, v in self.data.items()},
         )
 
 
-def plan(learner: Learner, lesson: Lesson) -> list[Fit] | None:
-    """The fits of the actor and of the critic, or None if TorchRL's loss must do the update."""
-    if not _is_as_built(learner) or lesson.advantage.dtype is not torch.float32:
+class Update:
+    """A learner's update on one batch, which `carry_out` then does."""
+
+    def __init__(self, actor: Fit, critic: Fit, batch: TensorDictBase, iteration: int) -> None:
+        self.fits = actor, critic
+        self.lesson = lesson = actor.learner.prepare(batch, iteration, self._values)
+        for fit, targets, count in (actor, lesson.advantage, 4), (critic, lesson.target, 1):
+            totals = fit.kernels.empty(fused.MAX_CHUNKS, count).zero_()  # of the statistics
+            fit.data.update(
+                order=lesson.orders, weights=lesson.weight, targets=targets, totals=totals
+            )
+
+    def _values(self, inputs: list[torch.Tensor]) -> torch.Tensor:
+        critic = self.fits[1]
+        features = critic.learner.critic.module.features(*inputs)
+        return critic.kernels.outputs(critic.parameters, features, len(features))
+
+    def statistics(self) -> torch.Tensor:
+        """What `Learner.update` would have returned."""
+        totals = torch.cat([fit.data["totals"] for fit in self.fits], 1)
+        return totals.sum(0) / len(self.lesson.minibatches)
+
+
+def plan(learner: Learner, batch: TensorDictBase, iteration: int) -> Update | None:
+    """None if TorchRL's loss must do the update."""
+    reward = batch.get(("next", *learner.key("reward")))
+    if not _is_as_built(learner) or reward.dtype is not torch.float32:
         return None
-    settings, batch, frames = learner.settings, lesson.batch, lesson.batch.numel()
-    agents = lesson.advantage.numel() // frames
-    policy, value = learner.actor[0].module, learner.critic.module
+    settings, policy, value = learner.settings, learner.actor[0].module, learner.critic.module
     shown = [batch.get(key) for key in learner.actor[0].in_keys]
-    distribution, log_volume, choices = _distribution(learner, lesson, shown)
+    taken = batch.get(learner.key("action"))
+    distribution, log_volume, choices = _distribution(policy.interface.action, taken, shown)
     data = choices | {
         "inputs": policy.features(*shown),
-        "log_probs": batch.get(learner.log_prob_key),
-        "targets": lesson.advantage,
+        "log_probs": batch.get(learner.log_prob_key).float(),
         "coefficient": settings.entropy,
         "clip_epsilon": settings.clip_epsilon,
     }
-    loss = f"PolicyLoss<{agents}, {distribution}>"
-    actor = _fit(learner, lesson, policy, data, _ACTOR_STATISTICS, loss=loss, log_volume=log_volume)
+    loss = f"PolicyLoss<{reward.shape[2:].numel()}, {distribution}>"
+    actor = _fit(learner, policy, data, loss=loss, log_volume=log_volume)
 
     inputs = value.features(*map(batch.get, learner.critic.in_keys))
-    data = {"inputs": inputs, "targets": lesson.target, "coefficient": settings.critic_coeff}
-    loss = f"ValueLoss<{math.prod(inputs.shape[2:-1])}>"
-    critic = _fit(learner, lesson, value, data, _CRITIC_STATISTICS, loss=loss)
-    return [actor, critic] if actor and critic else None
+    data = {"inputs": inputs, "coefficient": settings.critic_coeff}
+    critic = _fit(learner, value, data, loss=f"ValueLoss<{inputs.shape[2:-1].numel()}>")
+    return Update(actor, critic, batch, iteration) if actor and critic else None
 
 
 def _is_as_built(learner: Learner) -> bool:
@@ -101,11 +116,9 @@ def _is_as_built(learner: Learner) -> bool:
 
 
 def _distribution(
-    learner: Learner, lesson: Lesson, shown: list[torch.Tensor]
+    action: Action, taken: torch.Tensor, shown: list[torch.Tensor]
 ) -> tuple[str, float, dict[str, Any]]:
     """Its C++ type and `log_volume`, and the tensors that it reads."""
-    action = learner.actor[0].module.interface.action
-    taken = lesson.batch.get(learner.key("action"))
     if isinstance(action, Discrete):
         arguments = ", ".join(map(literal, (action.masked, *action.sizes)))
         masks = shown[-1].bool() if action.masked else None
@@ -116,9 +129,7 @@ def _distribution(
     return "TanhNormals", log_volume, {"actions": units, "noise": torch.randn_like(units)}
 
 
-def _fit(
-    learner: Learner, lesson: Lesson, network: Any, data: Any, statistics: int, **loss: Any
-) -> Fit | None:
+def _fit(learner: Learner, network: Any, data: dict[str, Any], **loss: Any) -> Fit | None:
     inputs = data["inputs"]
     if not (found := recognise(network.layers, inputs)):
         return None
@@ -130,31 +141,25 @@ def _fit(
         or not (kernels := fused.load(dataclasses.replace(shape, **loss), inputs.device))
     ):
         return None
-    data = {name: v.contiguous() if torch.is_tensor(v) else v for name, v in data.items()}
-    totals = kernels.empty(fused.MAX_CHUNKS, statistics).zero_()
-    return Fit(learner, lesson, kernels, parameters, totals, data)
+    return Fit(learner, kernels, parameters, data)
 
 
-def update(fits: Sequence[Fit]) -> None:
-    """Networks of one shape that are at the same step are updated side by side."""
+def carry_out(updates: Iterable[Update]) -> None:
+    """Networks of one shape, at the same step and with the same minibatches, go side by side."""
     alike = defaultdict(list)
-    for fit in fits:
-        alike[fit.kernels, int(fit.adam_state(fit.parameters[0])["step"])].append(fit)
-    for (kernels, taken), together in alike.items():
-        first = together[0]
-        adam, minibatches = first.learner.optimizer.defaults, first.lesson.minibatches
-        gradients = kernels.empty(len(together), sum(each.numel() for each in first.parameters))
-        jobs = list(map(Fit.job, together, gradients))
+    for update in updates:
+        for fit in update.fits:
+            taken = int(fit.adam_state(fit.parameters[0])["step"])
+            alike[fit.kernels, taken, tuple(update.lesson.minibatches)].append(fit)
+    for (kernels, taken, minibatches), fits in alike.items():
+        adam, most = fits[0].learner.optimizer.defaults, max(map(len, minibatches))
+        gradients = kernels.empty(len(fits), sum(each.numel() for each in fits[0].parameters))
+        jobs = [fit.job(gradient, most) for fit, gradient in zip(fits, gradients, strict=True)]
         for number, frames in enumerate(minibatches, taken + 1):
             kernels.backward(jobs, frames)
             processes.average(gradients)
             kernels.step(jobs, number, adam["betas"], adam["eps"])
-        for fit in together:
+        for fit in fits:
             torch.autograd.graph.increment_version(fit.parameters)
             for parameter in fit.parameters:
                 fit.adam_state(parameter)["step"].fill_(taken + len(minibatches))
-
-
-def statistics(fits: Sequence[Fit]) -> torch.Tensor:
-    """What `Learner.update` would have returned."""
-    return torch.cat([fit.totals.sum(0) for fit in fits]) / len(fits[0].lesson.minibatches)

@@ -3,11 +3,12 @@
 import copy
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import nn
 from torchrl.modules import set_recurrent_mode
@@ -23,6 +24,8 @@ STATISTICS = "loss_objective", "entropy", "kl_approx", "clip_fraction", "loss_cr
 
 _RETURN_MEMORY = 20  # in iterations
 
+Critic = Callable[[list[torch.Tensor]], torch.Tensor]  # from its inputs by frame to their values
+
 
 @dataclass
 class Lesson:
@@ -34,7 +37,7 @@ class Lesson:
     batch: TensorDictBase
     advantage: torch.Tensor
     target: torch.Tensor
-    weight: torch.Tensor  # 0 for an agent that is out of the game, and 1 on average
+    weight: torch.Tensor  # 1 on average, and 0 if the agent has left or the outcome is unknown
     orders: torch.Tensor  # the epochs, end to end
     minibatches: list[range]
 
@@ -72,17 +75,19 @@ class Learner:
         return (*self.prefix, name)
 
     @torch.no_grad()
-    def prepare(self, batch: TensorDictBase, iteration: int) -> Lesson:
-        """`batch` has the done flags beside the group's reward."""
+    def prepare(
+        self, batch: TensorDictBase, iteration: int, critic: Critic | None = None
+    ) -> Lesson:
+        """`batch` has the done flags beside the group's reward. `critic` stands in for its own."""
         settings, after = self.settings, batch.get("next")
         reward = after.get(self.key("reward"))
-        value, next_value = (self._values(each, reward.shape) for each in (batch, after))
         done, terminated = (after.get(self.key(name)) for name in ("done", "terminated"))
-        alive = batch.get(self.key("alive"), None) if self.prefix else None
+        value, next_value = self._values(batch, done & ~terminated, critic or self._call_critic)
+        counts = batch.get(self.key("alive") if self.prefix else ("collector", "mask"), None)
         advantage = generalized_advantage(
             reward, value, next_value, done, terminated, settings.gamma, settings.lmbda
         )
-        weight = torch.ones_like(value) if alive is None else alive.view_as(value).to(value.dtype)
+        weight = torch.ones_like(value) if counts is None else counts.view_as(value).to(value)
         target = advantage + value
         share, (advantages, targets) = moments(weight, advantage, target)
         if not math.isfinite(targets.mean_square):
@@ -103,13 +108,27 @@ class Learner:
             list(map(range, cuts, cuts[1:])),
         )
 
-    def _values(self, steps: TensorDictBase, shape: torch.Size) -> torch.Tensor:
-        frames = steps.select(*self.critic.in_keys).reshape(-1)
-        value = self.critic(frames).get(self.value_key)
-        if value.numel() != shape.numel():
-            needed, given = list(shape[2:]), list(value.shape[1:])
-            raise ValueError(f"the critic must give values of shape {needed}, and gave {given}")
-        return value.reshape(shape) * self.returns.deviation + self.returns.mean
+    def _values(
+        self, batch: TensorDictBase, is_truncated: torch.Tensor, critic: Critic
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The values before and after each step. Most of the latter are those of the next frame."""
+        shape, after, keys = is_truncated.shape, batch.get("next"), self.critic.in_keys
+
+        def of(inputs: list[torch.Tensor]) -> torch.Tensor:
+            value, needed = critic(inputs), (len(inputs[0]), *shape[2:])
+            if value.numel() != math.prod(needed):
+                raise ValueError(f"the critic gave {list(value.shape)}, in place of {list(needed)}")
+            return value.reshape(needed) * self.returns.deviation + self.returns.mean
+
+        value = of([batch.get(key).flatten(0, 1) for key in keys]).view(shape)
+        is_last = is_truncated.flatten(2).any(2)
+        is_last[:, -1] = True
+        last = is_last.nonzero(as_tuple=True)
+        return value, value.roll(-1, 1).index_put_(last, of([after.get(key)[last] for key in keys]))
+
+    def _call_critic(self, inputs: list[torch.Tensor]) -> torch.Tensor:
+        frames = TensorDict(dict(zip(self.critic.in_keys, inputs, strict=True)), len(inputs[0]))
+        return self.critic(frames).get(self.value_key)
 
     @functools.cached_property
     def loss(self) -> ClipPPOLoss:

@@ -80,7 +80,7 @@ class PPO:
 
     def iterate(self) -> Any:
         """Collects one batch, updates on it, and returns a dict of metrics."""
-        fused.update([fit for run in self.runs for fit in run.collect()])
+        fused.carry_out([update for run in self.runs for update in run.collect()])
         return self._of_runs([run.conclude() for run in self.runs])
 
     def train(self, total_frames: float) -> list[Any]:

@@ -22,6 +22,7 @@ from torchrl_warp.learn.settings import Settings
 from torchrl_warp.policies.actor import MLPActor
 from torchrl_warp.policies.critic import MLPCritic
 from torchrl_warp.postprocs.group_flags import expand_flags
+from torchrl_warp.postprocs.turns import split_players
 
 _BUILDING, _TRAINING, _JUDGING = range(3)
 
@@ -77,7 +78,10 @@ class Run:
 
     def _collector(self) -> Collector:
         rows, steps = self.env.batch_size[0], self.settings.steps
-        most = rows if any(each.is_recurrent for each in self.learners) else rows * steps
+        is_recurrent = any(each.is_recurrent for each in self.learners)
+        if is_recurrent and evaluation.players(self.env):
+            raise ValueError("players who take turns would share a recurrent network's memory")
+        most = rows if is_recurrent else rows * steps
         checks.integer("minibatches", self.settings.minibatches, 1, most)
         # A critic's memory is carried from step to step only if it runs with the actor.
         critics = [each.critic for each in self.learners if has_memory(each.critic)]
@@ -109,28 +113,32 @@ class Run:
             for each, state in zip(generators, states, strict=True):
                 each.set_state(state)
 
-    def collect(self) -> list[fused.Fit]:
+    def collect(self) -> list[fused.Update]:
         """Begins an iteration. Returns the updates that kernels must do, and does the others."""
         with self._seeded(_TRAINING):
             batch = self.collector.rollout()
             self._scores = self.episodes.add(batch)
-            batch = expand_flags(batch) if self.env.group_map else batch
-            lessons = [learner.prepare(batch, self.iteration) for learner in self.learners]
-            pairs = list(zip(self.learners, lessons, strict=True))
+            if self.env.group_map:
+                batch = expand_flags(batch)
+            elif evaluation.players(self.env):
+                batch = split_players(batch)
             self._updates = [
-                fused.plan(each, lesson) or each.update(lesson) for each, lesson in pairs
+                fused.plan(each, batch, self.iteration)
+                or each.update(each.prepare(batch, self.iteration))
+                for each in self.learners
             ]
-        return [fit for each in self._updates if isinstance(each, list) for fit in each]
+        return [each for each in self._updates if isinstance(each, fused.Update)]
 
     def conclude(self) -> dict[str, float]:
         """Ends the iteration, and returns its metrics."""
         self.iteration += 1
         metrics = {"frames": self.frames, **self._scores}
         for learner, update in zip(self.learners, self._updates, strict=True):
-            values = fused.statistics(update) if isinstance(update, list) else update
+            values = update.statistics() if isinstance(update, fused.Update) else update
             names = (evaluation.metric(learner.prefix, name) for name in STATISTICS)
             metrics.update(zip(names, processes.average(values).tolist(), strict=True))
-        self.is_fused, self._updates = all(isinstance(each, list) for each in self._updates), []
+        self.is_fused = all(isinstance(each, fused.Update) for each in self._updates)
+        self._updates = []
         return metrics
 
     @property

@@ -95,8 +95,15 @@ class Kernels:
         """A job's memory, with room for `backward` over at most `frames`."""
         return self.empty(self._library.scratch_size(ctypes.c_int64(frames)))
 
-    def forward(self, jobs: Sequence[Job], frames: range) -> None:
-        self._call("forward", jobs, *map(ctypes.c_int64, (frames.start, len(frames))))
+    def outputs(
+        self, parameters: Sequence[torch.Tensor], inputs: torch.Tensor, frames: int
+    ) -> torch.Tensor:
+        """The forward pass. A frame has as many samples as the loss has agents."""
+        outputs = self.empty(*inputs.shape[:-1], self.shape.widths[-1])
+        memory = {"inputs": inputs.contiguous(), "outputs": outputs, "scratch": self.scratch()}
+        job = Job(parameters=parameters, **memory)
+        self._call("forward", [job], ctypes.c_int64(0), ctypes.c_int64(frames))
+        return outputs
 
     def backward(self, jobs: Sequence[Job], frames: range) -> None:
         self._call("backward", jobs, *map(ctypes.c_int64, (frames.start, len(frames))))

@@ -126,15 +126,7 @@ class _Fused(torch.autograd.Function):
     def forward(ctx: Any, kernels: fused.Kernels, features: Any, *parameters: Any) -> Any:
         ctx.kernels = kernels
         ctx.save_for_backward(features, *parameters)
-        outputs = kernels.empty(*features.shape[:-1], kernels.shape.widths[-1])
-        job = fused.Job(
-            parameters=parameters,
-            scratch=kernels.scratch(),
-            inputs=features.contiguous(),
-            outputs=outputs,
-        )
-        kernels.forward([job], range(math.prod(features.shape[:-1])))
-        return outputs
+        return kernels.outputs(parameters, features, math.prod(features.shape[:-1]))
 
     @staticmethod
     def backward(ctx: Any, given: torch.Tensor) -> Any:  # type: ignore[override]
