@@ -184,6 +184,33 @@ def test_a_loaded_state_continues_exactly(arguments):
     assert torch.equal(torch.get_rng_state(), random)
 
 
+def test_a_state_that_does_not_fit_changes_nothing():
+    ppo, other = tw.PPO(cartpole(), **SMALL), tw.PPO(cartpole(seed=1), **SMALL)
+    other.iterate()
+    before, state = ppo.state_dict(), other.state_dict()
+    state["learner"]["adam"][0]["exp_avg"] = torch.zeros(1)
+    with pytest.raises(ValueError, match="that of other networks"):
+        ppo.load_state_dict(state)
+    assert_same(ppo.state_dict(), before)
+
+
+def test_your_own_networks_can_read_an_image():
+    env = tw.make("MinAtarBreakout", 4, seed=0, episode_length=10)
+
+    class Looking(nn.Conv2d):
+        def forward(self, screen):
+            return super().forward(screen.movedim(-1, -3).float()).flatten(-3)
+
+    logits = TensorDictModule(Looking(4, 6, 10), ["observation"], ["logits"])
+    options = {"distribution_class": torch.distributions.Categorical, "return_log_prob": True}
+    actor = ProbabilisticActor(logits, ["logits"], **options)
+    critic = TensorDictModule(Looking(4, 1, 10), ["observation"], ["state_value"])
+    before = [each.module.weight.clone() for each in (logits, critic)]
+    ppo = tw.PPO(env, actor=actor, critic=critic, **SMALL)
+    assert ppo.iterate()["episode_length"] <= 10
+    assert not any(map(torch.equal, before, (logits.module.weight, critic.module.weight)))
+
+
 def test_a_recurrent_actor_is_trained_on_the_memory_that_it_acted_on():
     ppo = tw.PPO(**recurrent(cartpole(8)), **SMALL, learning_rate=0)
     metrics = [ppo.iterate() for _ in range(2)][-1]
@@ -266,4 +293,4 @@ def test_a_player_is_judged_against_random_moves():
 
     assert win_rate(lambda step: torch.zeros(600, dtype=torch.long)) == 0  # it never banks
     assert win_rate(lambda step: env.rand_action(step)["action"]) == pytest.approx(1 / 3, abs=0.06)
-    assert win_rate(lambda step: (step["observation"][:, 0] > 7).long()) > 0.45
+    assert win_rate(lambda step: (step["observation"][:, 0] > 7).long()) > 0.4

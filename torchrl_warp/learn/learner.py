@@ -59,6 +59,8 @@ class Learner:
         self.prefix, self.actor, self.critic, self.settings = prefix, actor, critic, settings
         if not (hasattr(actor, "get_dist") and actor.log_prob_keys[0] in actor.out_keys):
             raise TypeError("the actor must be a ProbabilisticActor with return_log_prob=True")
+        if self.key("action") not in map(as_key, actor.out_keys):
+            raise TypeError(f"the actor must write {self.key('action')}, not {actor.out_keys}")
         self.log_prob_key, self.value_key = actor.log_prob_keys[0], self.key("state_value")
         if self.value_key not in map(as_key, getattr(critic, "out_keys", ())):
             raise TypeError(f"the critic must be a TensorDictModule that writes {self.value_key}")
@@ -187,4 +189,7 @@ class Learner:
         self.critic.load_state_dict(state["critic"])
         adam = copy.deepcopy(state["adam"])
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": adam})
+        for parameter, kept in self.optimizer.state.items():  # kernels will write to these
+            if {kept["exp_avg"].shape, kept["exp_avg_sq"].shape} != {parameter.shape}:
+                raise ValueError("the checkpoint's optimiser is that of other networks")
         self.returns = Moments(*state["returns"])

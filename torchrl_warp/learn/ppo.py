@@ -100,8 +100,17 @@ class PPO:
         return states[0] if self._is_single else {"runs": states}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Continues exactly where `state_dict` was taken. If it does not fit, nothing changes."""
         states = state_dict.get("runs", [state_dict])
         if len(states) != len(self.runs):
             raise ValueError(f"the checkpoint has {len(states)} run(s), not {len(self.runs)}")
+        before = [run.state_dict() for run in self.runs]
+        try:
+            self._load(states)
+        except Exception:
+            self._load(before)
+            raise
+
+    def _load(self, states: list[Any]) -> None:
         for run, state in zip(self.runs, states, strict=True):
             run.load_state_dict(state)

@@ -154,7 +154,6 @@ class Run:
 
     def _parts(self) -> dict[str, Any]:
         learners = {evaluation.metric(each.prefix, "learner"): each for each in self.learners}
-        # The collector comes first: it refuses another environment or actor, and changes nothing.
         return {
             "collector": self.collector,
             "actor": self.actor,

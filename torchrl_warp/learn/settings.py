@@ -43,11 +43,13 @@ class Settings:
             values[name] = checks.integer(name, values[name], 1)
         for name in ("decay", "gamma", "lmbda"):
             values[name] = real(name, values[name], most=1)
-        for name in ("learning_rate", "clip_epsilon", "entropy", "critic_coeff"):
+        for name in ("learning_rate", "clip_epsilon", "entropy"):
             values[name] = real(name, values[name])
         values["max_grad_norm"] = real("max_grad_norm", self.max_grad_norm, math.inf)
-        if self.reward_scale is not None and not real("reward_scale", self.reward_scale):
-            raise ValueError("reward_scale must be positive")
+        for name in ("critic_coeff", *["reward_scale"] * (self.reward_scale is not None)):
+            values[name] = real(name, values[name])
+            if not values[name]:
+                raise ValueError(f"{name} must be positive")
 
 
 def real(name: str, value: Any, most: float = 1e30) -> float:

@@ -8,6 +8,7 @@ from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.envs import EnvBase
 
+from torchrl_warp.batches import replayable
 from torchrl_warp.core import checks
 from torchrl_warp.core.declaration import Key
 from torchrl_warp.policies import network
@@ -70,3 +71,6 @@ class MLPCritic(TensorDictModule):
         layers = network.make_layers(widths, network.activation_class(activation), env.device, 1)
         module = ValueNetwork([len(shape) for shape in shapes.values()], layers, values)
         super().__init__(module, list(shapes), [(*prefix, "state_value")])
+
+
+replayable.know(MLPCritic, ValueNetwork)
