@@ -62,7 +62,7 @@ class Batch:
         return old
 
     def allocate_leaves(self, leaves: Sequence[Leaf], prefix: Key = ()) -> list[torch.Tensor]:
-        return [self.allocate((*prefix, *leaf.key), leaf.shape, leaf.dtype) for leaf in leaves]
+        return [self.allocate(prefix + leaf.key, leaf.shape, leaf.dtype) for leaf in leaves]
 
     def wants(self, key: Key) -> bool:
         """Whether the root's entry is recorded. A collector fills in its own afterwards."""

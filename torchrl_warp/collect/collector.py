@@ -190,6 +190,9 @@ class Collector(ResumableCollector):
         self, engine: Engine, ended: torch.Tensor, numbered: torch.Tensor, ids: torch.Tensor
     ) -> None:
         with self.free_trajectory_id() as counter:
+            if numbered.is_cpu and counter.dtype is torch.int64:
+                trajectory_ids.number(ended, numbered, ids, counter)
+                return engine.check()
             free = torch.full((), int(counter), device=engine.device)
             trajectory_ids.number(ended, numbered, ids, free)
             arriving = free.to("cpu", non_blocking=True)

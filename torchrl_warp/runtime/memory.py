@@ -46,13 +46,9 @@ class Recycler:
         self._device, self._on_cpu = device, device.type == "cpu"
         self._spare: dict[Hashable, deque[np.ndarray]] = {}
 
-    def __reduce__(self) -> tuple[type, tuple[torch.device]]:
-        return Recycler, (self._device,)
-
     def empty(self, name: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        nbytes = math.prod(shape) * dtype.itemsize
-        if not self._on_cpu or nbytes < _WORTH_REUSING:
-            return torch.empty(shape, dtype=dtype, device=self._device)
+        if not self._on_cpu or (nbytes := math.prod(shape) * dtype.itemsize) < _WORTH_REUSING:
+            return torch.empty(size=shape, dtype=dtype, device=self._device)
         spare = self._spare.setdefault(name, deque(maxlen=1))
         block = spare.pop() if spare else None
         if block is None or len(block) != nbytes:
@@ -61,4 +57,4 @@ class Recycler:
         # The tensor's storage holds the only reference to the lease, through every view of it.
         lease = block.view()
         weakref.finalize(lease, spare.append, block)
-        return torch.frombuffer(lease, dtype=dtype).view(shape)
+        return torch.frombuffer(lease, dtype=dtype).view(*shape)
