@@ -40,7 +40,7 @@ class SimpleAdversary(World):
         def score(self) -> None:
             goal = self.agents + self.state.goal
             theirs = self.distance(ADVERSARY, goal)
-            ours = min(self.distance(agent, goal) for agent in range(1, self.agents))
+            ours = self.nearest(goal, range(1, self.agents))
             self.reward[ADVERSARY] = -theirs
             self.reward[1:] = theirs - ours
 

@@ -10,6 +10,7 @@ import torchrl_warp as tw
 MOVES = 5  # none, left, right, down, up
 DT, DAMPING = 0.1, 0.25
 STIFFNESS, SOFTNESS = 100.0, 1e-3
+CUTOFF = 20  # at this many times SOFTNESS apart, the force is down to 2e-10
 NOBODY = -1
 
 
@@ -39,32 +40,31 @@ class Physics(tw.Rules):
     def top_speed(self, agent: int) -> float | None:
         return None
 
-    def push(self, agent: int) -> None:
+    def steer(self, agent: int) -> None:
         if agent >= self.constants.still:
-            self.scratch.force[agent] = self.thrust(agent) * self.steer(agent) + self.contact(agent)
+            action = self.action[agent]
+            effort = action if self.constants.continuous else np.arange(MOVES) == action % MOVES
+            _, left, right, down, up = [float(effort[move]) for move in range(MOVES)]
+            self.scratch.force[agent] = self.thrust(agent) * np.array([right - left, up - down])
 
-    def steer(self, agent: int) -> Any:
-        action = self.action[agent]
-        effort = action if self.constants.continuous else np.arange(MOVES) == action % MOVES
-        _, left, right, down, up = [float(effort[move]) for move in range(MOVES)]
-        return np.array([right - left, up - down])
-
-    def contact(self, agent: int) -> Any:
-        position, force = self.state.position, np.zeros(2)
-        for other in range(self.constants.solid):
-            distance = self.distance(agent, other)
-            overlap = self.tables.radius[agent] + self.tables.radius[other] - distance
-            if other != agent and distance > 0 and overlap > -30 * SOFTNESS:  # else below 1e-14
-                depth = SOFTNESS * np.logaddexp(0, overlap / SOFTNESS)
-                force += STIFFNESS * depth / distance * (position[agent] - position[other])
-        return force
+    def collide(self) -> None:
+        position, radius, force = self.state.position, self.tables.radius, self.scratch.force
+        for body in range(self.constants.solid):
+            for agent in range(min(body, self.agents)):
+                if self.touch(agent, body, CUTOFF * SOFTNESS):
+                    distance = max(self.distance(agent, body), 1e-20)
+                    overlap = max((radius[agent] + radius[body] - distance) / SOFTNESS, -CUTOFF)
+                    strength = STIFFNESS * SOFTNESS * np.logaddexp(0, overlap)
+                    push = strength / distance * (position[agent] - position[body])
+                    force[agent] += push
+                    force[body] -= push
 
     def move(self, agent: int) -> None:
         velocity, limit = self.state.velocity[agent], self.top_speed(agent)
         self.state.position[agent] += DT * velocity
         velocity[:] = (1 - DAMPING) * velocity + DT * self.scratch.force[agent]
-        if limit is not None:
-            velocity *= limit / max(np.linalg.norm(velocity), limit)
+        if limit is not None and (speed := np.linalg.norm(velocity)) > limit:
+            velocity *= limit / speed
 
     def speak(self) -> None:
         for agent in range(self.constants.speakers):
@@ -78,13 +78,21 @@ class Physics(tw.Rules):
     def score(self) -> None:
         raise NotImplementedError
 
-    step = (push, move, speak, score)
+    step = (steer, collide, move, speak, score)
 
-    def distance(self, body: int, other: int) -> Any:
-        return np.linalg.norm(self.state.position[body] - self.state.position[other])
+    def squared_distance(self, body: int, other: int) -> Any:
+        return np.square(self.state.position[body] - self.state.position[other]).sum()
 
-    def touch(self, body: int, other: int) -> Any:
-        return self.distance(body, other) < self.tables.radius[body] + self.tables.radius[other]
+    def distance(self, body: int, other: int) -> float:
+        return math.sqrt(self.squared_distance(body, other))
+
+    def nearest(self, body: int, others: range) -> float:
+        """The distance to the nearest of `others`."""
+        return math.sqrt(min(self.squared_distance(body, other) for other in others))
+
+    def touch(self, body: int, other: int, margin: float = 0.0) -> Any:
+        reach = self.tables.radius[body] + self.tables.radius[other] + margin
+        return self.squared_distance(body, other) < reach**2
 
     @property
     def landmarks(self) -> range:
@@ -117,5 +125,7 @@ class Physics(tw.Rules):
 
     def show(self, agent: int, *parts: Any) -> None:
         """Starts the agent's observation with these vectors, end to end. The rest stays zero."""
-        values = np.concatenate(parts)
-        self.observation[agent, : len(values)] = values
+        start = 0
+        for part in parts:
+            self.observation[agent, start : start + len(part)] = part
+            start += len(part)

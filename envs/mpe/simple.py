@@ -1,5 +1,3 @@
-import numpy as np
-
 import torchrl_warp as tw
 from torchrl_warp import colours
 
@@ -16,7 +14,7 @@ class Simple(World):
 
     class Rules(Physics):
         def score(self) -> None:
-            self.reward[0] = -np.square(self.state.position[0] - self.state.position[1]).sum()
+            self.reward[0] = -self.squared_distance(0, 1)
 
         def observe(self, agent: int) -> None:
             self.show(agent, self.state.velocity[agent], *self.offsets(agent, self.landmarks))

@@ -31,8 +31,7 @@ class SimpleSpeakerListener(World):
             self.state.goal = random.integer(3)
 
         def score(self) -> None:
-            position, goal = self.state.position, self.agents + self.state.goal
-            self.reward[:] = -np.square(position[LISTENER] - position[goal]).sum()
+            self.reward[:] = -self.squared_distance(LISTENER, self.agents + self.state.goal)
 
         def observe(self) -> None:
             s, marks = self.state, self.offsets(LISTENER, self.landmarks)

@@ -38,7 +38,7 @@ class SimpleSpread(World):
     class Rules(Physics):
         def score(self) -> None:
             agents, local = range(self.agents), self.params.local_ratio
-            gaps = [min(self.distance(agent, mark) for agent in agents) for mark in self.landmarks]
+            gaps = [self.nearest(mark, agents) for mark in self.landmarks]
             shared = (1 - local) * sum(gaps)
             penalty = self.params.curriculum_stage if self.constants.curriculum else 1.0
             for agent in agents:

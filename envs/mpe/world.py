@@ -89,6 +89,7 @@ def declaration(
     continuous_actions: bool,
     sight: Sight | None = None,
     state: Mapping[str, tw.Field] | None = None,
+    scratch: Mapping[str, tw.Field] | None = None,
     **constants: int,
 ) -> tw.Declaration:
     """Bodies are numbered through the groups, and then the landmarks. Those that are solid must
@@ -104,7 +105,7 @@ def declaration(
             **({"message": tw.Field((speakers, agents[0].words), float, 0, 1)} if speakers else {}),
             **(state or {}),
         },
-        scratch={"force": tw.Field((len(agents), 2))},
+        scratch={"force": tw.Field((len(bodies), 2)), **(scratch or {})},
         groups={name: group.group(continuous) for name, group in groups.items() if group.count},
         constants={
             "continuous": continuous,

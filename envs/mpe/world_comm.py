@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from .physics import NOBODY, read
 from .tag import Chase
 from .world import Agents, Bodies, Sight, World, count, declaration
 
-LEADER = 0
+LEADER, WORDS = 0, 4
 ROLES = np.eye(3)  # prey, follower, leader
 COLOURS = np.array(
     [(0.25, 0.25, 0.25), (0.15, 0.15, 0.65), (0.6, 0.9, 0.6)]
@@ -34,20 +35,19 @@ class SimpleWorldComm(World):
     ) -> tw.Declaration:
         prey, hunters = count("num_good", num_good), count("num_adversaries", num_adversaries)
         obstacles = count("num_obstacles", num_obstacles, 0)
-        food, forests = count("num_food", num_food), count("num_forests", num_forests, 0)
+        food = count("num_food", num_food)
+        forests = tw.checks.integer("num_forests", num_forests, 0, 31)
         sight = Sight(num_agent_neighbors, num_landmark_neighbors, radius, knn_mode)
         others = sight.agents(prey + hunters - 1)
         sees = 4 + (2 + 3 * sight.sorts_landmarks) * sight.landmarks(obstacles + food + forests)
         sees += forests + (7 * others if sight.sorts_agents else 2 * (others + prey))
+        follower = Agents(hunters - 1, 0.075, colours.RED, solid=True, sees=sees + WORDS)
+        sees -= 0 if sight.sorts_agents else 2  # prey has no slot for its own velocity
         return declaration(
             {
-                "leadadversary": Agents(
-                    1, 0.075, colours.YELLOW, solid=True, sees=sees + 4, words=4
-                ),
-                "adversary": Agents(hunters - 1, 0.075, colours.RED, solid=True, sees=sees + 4),
-                "agent": Agents(
-                    prey, 0.045, colours.BLUE, solid=True, sees=sees - 2 * (not sight.sorts_agents)
-                ),
+                "leadadversary": replace(follower, count=1, colour=colours.YELLOW, words=WORDS),
+                "adversary": follower,
+                "agent": Agents(prey, 0.045, colours.BLUE, solid=True, sees=sees),
             },
             [
                 Bodies(obstacles, 0.2, solid=True),
@@ -56,6 +56,7 @@ class SimpleWorldComm(World):
             ],
             continuous_actions,
             sight,
+            scratch={"cover": tw.Field(prey + hunters, int)},  # a bit for each forest
             adversaries=hunters,
             first_forest=prey + hunters + obstacles + food,
         )
@@ -72,27 +73,26 @@ class SimpleWorldComm(World):
         def score(self) -> None:
             catches = self.catches()
             for hunter in self.hunters:
-                gap = min(self.distance(hunter, prey) for prey in self.prey)
-                self.reward[hunter] = 5 * sum(catches) - 0.1 * gap
+                self.reward[hunter] = 5 * sum(catches) - 0.1 * self.nearest(hunter, self.prey)
             for prey, caught in zip(self.prey, catches, strict=True):
                 eaten = sum(self.touch(prey, food) for food in self.food)
-                gap = min(self.distance(prey, food) for food in self.food)
+                gap = self.nearest(prey, self.food)
                 self.reward[prey] = 2 * eaten - 5 * caught - 2 * self.straying(prey) - 0.05 * gap
+
+        def hide(self, agent: int) -> None:
+            for i, forest in enumerate(self.forests):
+                self.scratch.cover[agent] |= int(self.touch(agent, forest)) << i
 
         def in_view(self, agent: int, other: int) -> Any:
             """Those in a forest see only each other. The leader sees everyone."""
-            inside = [(self.touch(agent, f), self.touch(other, f)) for f in self.forests]
-            return (
-                agent == LEADER
-                or any(a & b for a, b in inside)
-                or not any(a | b for a, b in inside)
-            )
+            own, theirs = self.scratch.cover[agent], self.scratch.cover[other]
+            return (agent == LEADER) | (own & theirs != 0) | (own | theirs == 0)
 
         def seen_agents(self, agent: int) -> Any:
             others = [o if self.in_view(agent, o) else NOBODY for o in self.others(agent)]
             return self.seen(agent, others, self.constants.agent_limit)
 
-        def observe(self, agent: int) -> None:
+        def look(self, agent: int) -> None:
             s, c = self.state, self.constants
             marks, others = self.seen_landmarks(agent), self.seen_agents(agent)
             parts = [s.velocity[agent], s.position[agent], *self.offsets(agent, marks)]
@@ -105,10 +105,12 @@ class SimpleWorldComm(World):
                     NOBODY if o == NOBODY else int(self.hunts(o)) + (o == LEADER) for o in others
                 ]
                 parts = parts + read(ROLES, roles)
-            inside = [[1.0 if self.touch(agent, forest) else -1.0] for forest in self.forests]
+            cover = self.scratch.cover[agent]
+            inside = [[1.0 if cover >> i & 1 else -1.0] for i in range(len(self.forests))]
+            velocities = self.prey_velocities(agent, others)
             if self.hunts(agent):
-                self.show(
-                    agent, *parts, *self.prey_velocities(agent, others), *inside, s.message[LEADER]
-                )
+                self.show(agent, *parts, *velocities, *inside, s.message[LEADER])
             else:
-                self.show(agent, *parts, *inside, *self.prey_velocities(agent, others))
+                self.show(agent, *parts, *inside, *velocities)
+
+        observe = (hide, look)

@@ -38,8 +38,9 @@ def original_of(name):
 
     def make(episode_length=25, curriculum_stage=0, **arguments):
         game = module.parallel_env(max_cycles=episode_length, **arguments)
-        if curriculum_stage:
-            game.unwrapped.set_curriculum_stage(int(curriculum_stage))
+        # In mpe2 1.2.0, set_curriculum_stage has no effect: a base class's setter drops the value.
+        stage = {"curriculum_stage": int(curriculum_stage)}
+        game.unwrapped.scenario.__class__ = type("Staged", (module.Scenario,), stage)
         return game
 
     return make

@@ -12,6 +12,7 @@ DOCS = Path(__file__).parents[2] / "docs"
     "page",
     [
         *("adapters", "checking", "collecting", "environments", "envs/classic_control"),
+        *("envs/minatar", "envs/mpe"),
         *("parameters", "policies", "postprocs", "rendering", "transforms"),
     ],
 )
