@@ -46,6 +46,7 @@ def measure(case: Case, device: torch.device, arguments: argparse.Namespace) -> 
     peers = {} if arguments.no_peers else dict(peers_for(case, device))
     if not peers:
         return [*cells, "", "", "", ""]
+    steps = min(steps, arguments.peer_steps)
     theirs, peer = max((rate(make(case, device, steps)), name) for name, make in peers.items())
     return [*cells, peer, f"{theirs / 1e6:.3f}", f"{ours / theirs:.1f}", target(case, device) or ""]
 
@@ -58,6 +59,7 @@ def main() -> None:
     add("--policy", nargs="+", choices=["random", "mlp"], default=["random"])
     add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     add("--seconds", type=float, default=0.5, help="time for each measurement")
+    add("--peer-steps", type=int, default=100, help="a limit on its batches, for a quicker run")
     add("--no-peers", action="store_true", help="they need the 'peers' extra")
     arguments = parser.parse_args()
     device = resolve_device(arguments.device)

@@ -75,7 +75,7 @@ def jaxmarl_scan(name: str, case: Case, device: torch.device, steps: int, shards
     jax, rows = jax_on(device), case.num_envs // shards
     import jaxmarl
 
-    env = jaxmarl.make(name, action_type="Discrete")
+    env: Any = jaxmarl.make(name, action_type="Discrete")
     shown = jax.eval_shape(env.reset, jax.random.key(0))[0]
     policies = {
         a: chooser(jax, case.policy, shown[a].size, env.action_space(a).n) for a in env.agents
