@@ -20,6 +20,7 @@ import torchrl_warp as tw
 from torchrl_warp.compat import collectors, envs, tensordicts
 
 LIBRARIES = "tensordict", "torch", "torchrl"
+DOCUMENTED = {"_make", "_replace", "_accumulate_rewards"}  # by namedtuple and by PettingZoo
 CPU, IDS = torch.device("cpu"), ("collector", "traj_ids")
 
 
@@ -55,7 +56,7 @@ def test_private_names_of_libraries_stay_in_compat():
     package = Path(tw.__file__).parent
     found = [(path, *private_names(path)) for path in package.glob("**/*.py")]
     outside = [entry for entry in found if entry[0].parent.name != "compat"]
-    ours = set().union(*(defined for *_, defined in outside))
+    ours = DOCUMENTED.union(*(defined for *_, defined in outside))
     sources = library_sources()
     strays = {(p.name, name) for p, used, _ in outside for name in used - ours if name in sources}
     assert not strays
