@@ -114,6 +114,9 @@ STRAIGHT = [
     "(math.dist(v[:2], v[2:]), math.prod(m[0]), math.trunc(float(x)), math.log1p(x * x / 1e4))",
     "(np.logaddexp(x, n), np.logaddexp(x, -math.inf), np.logaddexp(100 * x, 0))",
     "(GRID[n][i - n], len(GRID[i]), 2 ** (i + 3), tw.math.clamp(x, low=0, high=1))",
+    "(*min((abs(m[0, j]), -j) for j in range(3)), (n, i) <= (n, 2), [i] < [1, 0], (x, n) > (0,))",
+    "(MOVES.get(n, (5, 5))[0], MOVES.get(n) is None, sum(j * p[1] for j, p in MOVES.items()))",
+    "(sum(MOVES.keys()), sum(p[i % 2] for p in MOVES.values()))",
     # Arrays
     "v[:2] - v[2:] * x + (1, 2)",
     "(np.dot(v, v), v[:2] @ v[2:], np.linalg.norm(v), *(m @ v[:3]), *(m @ m.T).ravel())",
@@ -138,6 +141,14 @@ STRAIGHT = [
     "a = v.copy(); a[a > 0] = n; a[on] = 1; a + v[k % 4] + m[[1, 0, -1, i % 2]][:, 0]",
     "sum(p * q for p, q in combinations(v, 2)) + sum(p * q for p, q in product(v, m[0]))",
     "sum(v[j] for j in (cell for cell in neighbours(i) if on[cell]))",
+    "a = m.copy(); c, d = a[:, 0].ravel(), np.asarray(a); a[0, 0] = 9; (*c, d[0, 0])",
+    "a = np.roll(m, 1, 1); a.ravel()[i] = 9; a",
+    "(*np.sign(np.array([1.5, x])), np.array_equal(m[:, 0] > 0, on[:2]), np.array_equal(v, m))",
+    "(*(m - m.sum(1, keepdims=True)).ravel(), *np.linalg.norm(v, keepdims=True), v.std(), m.var())",
+    "(*np.hstack((v[:2], x)), *np.vstack((m, v[1:]))[:, 1], *np.hstack((m, m))[1])",
+    "(*np.where(on, math.nan, v).argsort(kind='stable'), *np.sort(m[0]))",
+    "np.unravel_index(m.argmax(), m.shape)",
+    "a = m.copy(); a[on[:2]] = a[1] + (1, 2, n); a.T[on[1:]] = a[:, 0]; a",
     # Narrow and wide ints
     "(k[0] + k[1], k[i] - 200, k.sum(), *(k * 2))",
     "(tw.math.popcount(b[0]), (b[0] & ~b[1]).bit_count(), b[1].bit_length(), n.bit_count())",
@@ -145,6 +156,7 @@ STRAIGHT = [
     "(b[0] > b[1], b[0] > n, b[i % 2] * 3 % 7, (tw.math.uint64(n) >> 60) + n > 5)",
     "((n + 2**40) * n >> 38, (n * 2**31 + 5) / 2**30, n * 2**40 // -(2**41), (n << 40) % 1001)",
     "((n + 1) % 7, (n - 2**33) // 7 % 100, n % 2 == 1, n & 1 < i & 1, (n & 1) != on[0], n // 4)",
+    "(int(b[0] >> 1) - 2**62 < 0, int(b[0] // (i + 2)) - int(b[1] // (i + 2)) < 0)",
     "(float(b[0]) / 2**64, (n << 59) / 2**60)",
     # Draws
     "r = self.random(i); (r.integer(-3, 4), r.choice(on | (v == v.max())), r.integer(count=5))",
@@ -233,6 +245,9 @@ LOOPING = [
     a % 97
     """,
     "sum(v[: j % 4].sum() for j in range(12))",
+    "a = m.copy(); a[a > 0] -= 1; a.T[on[:3]] *= 2; a",
+    "a = v.copy(); a[on] = k[on]; a[np.arange(4) > 1] = x, n; (*a, v[on].sum(), len(m[m > n]))",
+    "sum(sum(cell * j for j in range(2)) for cell in neighbours(i, 6))",
     "(2 ** abs(n), (x + 4.5) ** n / (x + 4.5) ** (n - 1), (-2.0) ** i, n ** (i + 1))",
 ]
 

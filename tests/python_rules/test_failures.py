@@ -60,6 +60,10 @@ class Fragile(tw.PythonEnv):
                 state.small = 128 + zero
             elif fault == 17:
                 state.count = self.random().choice(state.cells[:3] > 0)
+            elif fault == 18:
+                self.reward = int(tw.math.uint64(zero - 1))
+            elif fault == 19:
+                state.cells[:3][state.cells[:3] > 0] = 1, 2
             if fault != 12:
                 bonus = 1.0
             for turn in range(zero if fault == 13 else 3):
@@ -106,6 +110,8 @@ def line_of(text):
         (15, "IndexError: the slice leaves self.state.cells", "last + 2"),
         (16, "OverflowError: the value for self.state.small does not fit int8", "128"),
         (17, r"ValueError: choice\(\) needs a mask with a true entry", "choice"),
+        (18, "OverflowError: a uint64 with its top bit set", "uint64"),
+        (19, "ValueError: the mask does not choose as many", "= 1, 2"),
     ],
 )
 def test_failure_in_step(env, fault, message, text):

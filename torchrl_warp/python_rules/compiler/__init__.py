@@ -10,6 +10,7 @@ value and leaves no trace. What remains is arithmetic, loads, stores, checks and
     library            those that are easiest to write as rules themselves
     row                `self`
     sequences, arrays  tuples, ranges and generators; views and NumPy's arithmetic
+    masks              `a[mask]`
     flow               branches and loops
     memory, numbers    loads and stores; arithmetic, with the range of each int
     code               the statements that result, which `cpp` writes out

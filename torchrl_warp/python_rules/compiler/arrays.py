@@ -174,19 +174,11 @@ def gather(array: Array, indices: Any) -> Array:
     """`array[indices]`, for an array of ints."""
     indices = as_array(indices)
     if indices.kind is not int:
-        raise Refusal(f"{describe(indices)} cannot index here: use np.where()")
+        raise Refusal(f"indices must be ints, not {describe(indices)}")
     result = Array.local((*indices.shape, *array.shape[1:]), DTYPES[array.kind])
     rows, indices = result.view((indices.size, *array.shape[1:])), ravel(indices)
     flow.repeat(indices.size, lambda i: _write(rows.at(i), part(array, indices.at(i).read())))
     return result
-
-
-def assign_where(array: Array, mask: Array, value: Any) -> None:
-    """`array[mask] = value`."""
-    if mask.shape != array.shape or not kind(value):
-        raise Refusal(f"a mask must have the shape of {array.label}, and be assigned one number")
-    mask = copy(mask) if _overlaps(mask, array) else mask
-    flow.each_element(lambda to, on: flow.when(on.read(), lambda: to.write(value)), array, mask)
 
 
 def _settled(value: Any) -> Any:
@@ -243,10 +235,15 @@ def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
         return None
 
 
-def _overlaps(value: Any, target: Array) -> bool:
+def overlaps(value: Any, target: Array) -> bool:
     if isinstance(value, tuple | list):
-        return any(_overlaps(item, target) for item in value)
+        return any(overlaps(item, target) for item in value)
     return isinstance(value, Array) and not set(value.storages).isdisjoint(target.storages)
+
+
+def apart(value: Any, target: Array) -> Any:
+    """`value`, or a copy if writing to `target` could change it."""
+    return copy(value) if overlaps(value, target) else value
 
 
 def assign(target: Array | Stretch, value: Any) -> None:
@@ -268,22 +265,22 @@ def assign(target: Array | Stretch, value: Any) -> None:
         flow.when(forward, lambda: _write(to, source))
         flow.when(numbers.negate(forward), lambda: _write(flip(to), flip(source)))
         return
-    if _overlaps(value, target) or (isinstance(value, tuple | list) and shape != target.shape):
-        value = copy(value)
-    _write(target, value)
+    spreads = isinstance(value, tuple | list) and shape != target.shape
+    _write(target, copy(value) if spreads else apart(value, target))
 
 
 def _is_long_shift(target: Array, value: Any) -> bool:
     """Whether `value` is another run of the same memory, and too long to take through a copy."""
     is_run = isinstance(value, Array) and value.shape == target.shape and value.is_dense
-    return is_run and target.is_dense and target.size > _MAX_COPIED and _overlaps(value, target)
+    return is_run and target.is_dense and target.size > _MAX_COPIED and overlaps(value, target)
 
 
-def update(target: Array, function: Callable[[Any, Any], Any], operand: Any) -> None:
+def update(target: Array | Stretch, function: Callable[[Any, Any], Any], operand: Any) -> None:
     """Replaces each element by the `function` of it and of the operand's."""
-    operand = (
-        operand if isinstance(operand, Array) and not _overlaps(operand, target) else copy(operand)
-    )
+    if isinstance(target, Stretch):
+        numbers.require(target.description, operand)
+        return flow.repeat(target.count, lambda i: update(target.part(i), function, operand))
+    operand = as_array(apart(operand, target))
     if common_shape(operand.shape, target.shape) != target.shape:
         raise Refusal(f"{describe(operand)} does not fit {describe(target)}")
 
@@ -347,7 +344,7 @@ def checked_axis(axis: Any, rank: int) -> int:
 def along(function: Callable[[Array], Any], array: Array, axis: Any) -> Any:
     """Reduces each line along `axis` to a number, or with None the whole array."""
     if axis is None:
-        return function(ravel(array))
+        return function(line_of(array))
     axis = checked_axis(axis, len(array.shape))
     shape, strides = list(array.shape), list(array.strides)
     line = (shape.pop(axis),), (strides.pop(axis),)
@@ -355,10 +352,17 @@ def along(function: Callable[[Array], Any], array: Array, axis: Any) -> Any:
     return build(starts.shape, lambda start: function(start.view(*line)), starts).read()
 
 
+def dense(array: Array) -> Array:
+    return array if array.is_dense else copy(array)
+
+
 def ravel(array: Array) -> Array:
-    if len(array.shape) == 1:
-        return array
-    return (array if array.is_dense else copy(array)).view((array.size,))
+    return dense(array).view((array.size,))
+
+
+def line_of(array: Array) -> Array:
+    """The elements in order, to be read at once: this copies less than `ravel`."""
+    return array if len(array.shape) == 1 else ravel(array)
 
 
 def reshape(array: Array, *shape: Any) -> Array:
@@ -409,10 +413,10 @@ def concatenate(parts: Any, axis: Any = 0) -> Array:
 
 def roll(array: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
-        return roll(ravel(array), shift, 0).view(array.shape)
+        return roll(line_of(array), shift, 0).view(array.shape)
     if not numbers.is_whole(shift):
         raise Refusal(f"roll() takes an int as its shift, not {describe(shift)}")
     axis = checked_axis(axis, len(array.shape))
     size, doubled = array.shape[axis], concatenate((array, array), axis)
     start = size - numbers.binary(operator.mod, shift, size)
-    return along_axis(doubled, axis, slice(start, start + size))
+    return dense(along_axis(doubled, axis, slice(start, start + size)))

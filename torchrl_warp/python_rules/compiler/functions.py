@@ -85,7 +85,7 @@ def _converter(to: type) -> Callable[..., Any]:
         if isinstance(x, str) and to is float:
             return numbers.rounded(float(x))
         numbers.require(f"{to.__name__}()", x)
-        return numbers.to_int(x) if to is int else numbers.convert(x, to)
+        return numbers.cast(x, to)
 
     return convert
 
@@ -146,7 +146,8 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     "isinf": _compiled(library.is_infinite),
     "isfinite": _compiled(library.is_finite),
     **{name: _compiled(getattr(library, name)) for name in ("radians", "degrees")},
-    **{name: _compiled(getattr(library, name)) for name in ("sign", "square", "clamp")},
+    **{name: _compiled(getattr(library, name)) for name in ("square", "clamp")},
+    "sign": lambda x: numbers.convert(call(library.sign, x), kind(x)),
 }
 
 
@@ -216,7 +217,7 @@ def _as_type(array: Any, dtype: Any = None) -> Any:
     if dtype is None:
         return arrays.copy(array).read()
     to = _kind_named(dtype)
-    return arrays.elementwise(lambda x: numbers.convert(x, to), array)
+    return arrays.elementwise(lambda x: numbers.cast(x, to), array)
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
@@ -240,6 +241,33 @@ def _stack(parts: Any, axis: Any = 0) -> Array:
     return arrays.concatenate([arrays.along_axis(each, axis, None) for each in parts], axis)
 
 
+def _with_rank(parts: Any, rank: int) -> list[Array]:
+    """The parts as arrays of at least `rank` axes."""
+    given = map(arrays.as_array, sequences.unpacked(parts))
+    return [arrays.part(each, (None,) * (rank - len(each.shape))) for each in given]
+
+
+def _hstack(parts: Any) -> Array:
+    parts = _with_rank(parts, 1)
+    return arrays.concatenate(parts, int(any(len(each.shape) > 1 for each in parts)))
+
+
+def _as_array(a: Any, dtype: Any = None) -> Any:
+    same = isinstance(a, Array) and (dtype is None or _kind_named(dtype) is a.kind)
+    return a if same else _as_type(a, dtype)
+
+
+def _array_equal(a: Any, b: Any) -> Any:
+    a, b = arrays.as_array(a), arrays.as_array(b)
+    return a.shape == b.shape and call(np.all, arrays.elementwise(numbers.equal, a, b))
+
+
+def _argsort(a: Any, *, kind: Any = None) -> Array:
+    if len((a := arrays.as_array(a)).shape) != 1:
+        raise Refusal(f"only arrays with one axis can be sorted, not {describe(a)}")
+    return call(library.argsort, a)
+
+
 def _dot(a: Any, b: Any) -> Any:
     a, b = arrays.as_array(a), arrays.as_array(b)
     ranks = {len(a.shape), len(b.shape)}
@@ -249,7 +277,7 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 def _cumsum(a: Any) -> Any:
-    return call(library.cumsum, arrays.ravel(arrays.as_array(a)))
+    return call(library.cumsum, arrays.line_of(arrays.as_array(a)))
 
 
 # The reductions that a slice of varying length has, and what each does to those of its parts.
@@ -260,7 +288,14 @@ _OF_PARTS: dict[Any, Any] = {
 
 
 def _reduction(function: Any) -> Callable[..., Any]:
-    def reduce(a: Any, axis: Any = None) -> Any:
+    def reduce(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        if keepdims is not False:
+            if keepdims is not True:
+                raise Refusal("keepdims must be True or False")
+            shape, result = list(arrays.as_array(a).shape), arrays.as_array(reduce(a, axis))
+            for each in range(len(shape)) if axis is None else [axis]:
+                shape[each] = 1
+            return result.view(shape).read()
         if isinstance(a, arrays.Stretch) and axis is None and function in _OF_PARTS:
             parts = sequences.Items(a.count, lambda index: reduce(a.part(index)))
             return call(_OF_PARTS[function], parts)
@@ -269,8 +304,8 @@ def _reduction(function: Any) -> Callable[..., Any]:
     return reduce
 
 
-def _norm(x: Any, *, axis: Any = None) -> Any:
-    return _reduction(library.norm)(x, axis)
+def _norm(x: Any, *, axis: Any = None, keepdims: Any = False) -> Any:
+    return _reduction(library.norm)(x, axis, keepdims=keepdims)
 
 
 def _of_array(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -281,12 +316,15 @@ ARRAY_METHODS: dict[str, Callable[..., Any]] = {
     "sum": _reduction(library.total),
     "prod": _reduction(library.product),
     "mean": _reduction(library.mean),
+    "var": _reduction(library.variance),
+    "std": _reduction(library.deviation),
     "min": _reduction(library.array_min),
     "max": _reduction(library.array_max),
     "any": _reduction(library.array_any),
     "all": _reduction(library.array_all),
     "argmin": _reduction(library.argmin),
     "argmax": _reduction(library.argmax),
+    "argsort": _argsort,
     "cumsum": _cumsum,
     "dot": _dot,
     "copy": arrays.copy,
@@ -382,6 +420,11 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.arange: _arange,
     np.concatenate: arrays.concatenate,
     np.stack: _stack,
+    np.hstack: _hstack,
+    np.vstack: lambda parts: arrays.concatenate(_with_rank(parts, 2)),
+    np.asarray: _as_array,
+    np.array_equal: _array_equal,
+    np.sort: lambda a, *, kind=None: arrays.gather(arrays.as_array(a), _argsort(a)),
     np.flip: _of_array(arrays.flip),
     np.roll: _of_array(arrays.roll),
     np.matmul: _dot,
@@ -417,6 +460,7 @@ SUBSTITUTES: dict[Any, Any] = {
     any: library.any_of,
     all: library.all_of,
     divmod: library.quotient_and_remainder,
+    np.unravel_index: library.unravel_index,
     python_math.prod: library.product,
     python_math.dist: library.distance,
 }

@@ -56,6 +56,7 @@ class Frame:
         self._variables: dict[str, Any] = {}
         self._exits: Exits = []  # of the block that is running
         self._next: tuple[Any, bool] = None, False  # what a `for` is about to get
+        self._stale: set[str] = set()  # what a loop changes while its generator is suspended
         self._step: Any = None
         self._until: Any = None
 
@@ -125,19 +126,26 @@ class Frame:
         loop, code = self._body.loops[header], current()
         if not self._is_library:
             code.place = self.code, self._body.blocks[header][0].line
-        code.guard, place = start.guard, code.place
+        code.guard, place, stale = start.guard, code.place, self._stale
         items = start.variables[loop.iterator] if loop.iterator else None
 
         def turn(item: Any, path: Path) -> tuple[Path | None, Exits]:
-            self._next = item, True
-            exits = self._walk(self._block(header, path), loop.labels, header)
+            self._next, self._stale, between = (item, True), stale, self._stale
+            try:
+                exits = self._walk(self._block(header, path), loop.labels, header)
+            finally:
+                self._stale = between
             code.place = place
             back = [path for target, path in exits if target == header]
             return flow.join(back) if back else None, [each for each in exits if each[0] != header]
 
         assigned = loop.assigned | ({_RESULT} if self._step else set())
         if isinstance(items, sequences.Generator):
-            ends = items.drive(start, turn)
+            self._stale = stale | assigned
+            try:
+                ends = items.drive(start, turn)
+            finally:
+                self._stale = stale
         elif items is None:
             ends = flow.loop(None, start, assigned, turn)
         else:
@@ -190,6 +198,11 @@ class Frame:
         function = self._function
         if isinstance(function, Closure):
             parent = function.parent
+            if name in parent._stale:
+                raise Refusal(
+                    f"this generator reads {name!r}, which the loop over it changes: "
+                    "move that part into the loop"
+                )
             return parent._read(name) if name in parent.code.co_cellvars else parent._free(name)
         assert function.__closure__ is not None
         try:

@@ -99,6 +99,14 @@ def mean(line: Any) -> Any:
     return sum(line, 0.0) / len(line)
 
 
+def variance(line: Any) -> Any:
+    return mean((line - mean(line)) ** 2)
+
+
+def deviation(line: Any) -> Any:
+    return math.sqrt(variance(line))
+
+
 def count_nonzero(line: Any) -> Any:
     return fold(lambda count, value: count + bool(value), line, 0)
 
@@ -119,6 +127,22 @@ def cumsum(line: Any) -> Any:
     for index in range(1, len(line)):
         sums[index] += sums[index - 1]
     return sums
+
+
+def argsort(line: Any) -> Any:
+    """Stable, with NaNs last. An element's rank is the count of those that come before it."""
+    order, places, missing = np.zeros(len(line), int), np.arange(len(line)), np.isnan(line)
+    for index, value in enumerate(line):
+        tied = (line == value) | (missing & missing[index])
+        less = (line < value) | (~missing & missing[index])
+        order[(less | (tied & (places < index))).sum()] = index
+    return order
+
+
+def unravel_index(indices: Any, shape: Any) -> Any:
+    if np.any((indices < 0) | (indices >= math.prod(shape))):
+        raise ValueError("unravel_index() got an index outside the shape")
+    return tuple(indices // math.prod(shape[i + 1 :]) % shape[i] for i in range(len(shape)))
 
 
 # Functions of numbers.

@@ -167,6 +167,15 @@ def convert(value: Any, to: type) -> Any:
     return converted
 
 
+def cast(value: Any, to: type) -> Any:
+    """A conversion that the rules ask for. An int has a sign, so a `uint64` must fit it."""
+    if to is int and isinstance(value, Number) and value.kind is uint64:
+        outside = is_outside(value, INT64)
+        fail_if(outside, OverflowError, "a uint64 with its top bit set cannot become an int")
+        return assume(value, INT64, outside)
+    return to_int(value) if to is int else convert(value, to)
+
+
 def assume(value: Any, bounds: Range, outside: Any) -> Any:
     """An int that is within `bounds` unless a check for `outside` has failed."""
     low, high = span(value)
@@ -275,7 +284,7 @@ def equal(a: Any, b: Any) -> Any:
 def unary(function: Any, value: Any) -> Any:
     name = function.__name__
     require(f"the operation {name!r}", value)
-    if kind(value) is bool and isinstance(value, Number):
+    if kind(value) is bool:
         # NumPy's ~True is False, and Python's is -2.
         raise Refusal(f"{name!r} of a bool is ambiguous: write `not`, or convert it with int()")
     if kind(value) is float and function is operator.invert:
@@ -295,9 +304,9 @@ def binary(function: Any, a: Any, b: Any) -> Any:
     a, b = (each.value if isinstance(each, enum.Enum) else each for each in (a, b))
     to = float if function is operator.truediv else common_kind(a, b)
     known = not isinstance(a, Number) and not isinstance(b, Number)
-    if to is bool and (function in _LOGIC or (function is operator.mul and not known)):
+    if to is bool and (function in _LOGIC or function is operator.mul):
         return _logic(operator.and_ if function is operator.mul else function, a, b)
-    if to is bool and not known:
+    if to is bool:
         # NumPy's True + True is True, and Python's is 2.
         raise Refusal(f"{name!r} of bools is ambiguous: convert one with int()")
     if function is operator.pow:

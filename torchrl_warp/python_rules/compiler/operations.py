@@ -20,6 +20,7 @@ from torchrl_warp.python_rules.compiler import (
     functions,
     interpreter,
     library,
+    masks,
     numbers,
     sequences,
 )
@@ -178,6 +179,8 @@ def get_attribute(owner: Any, name: str) -> Any:
         return _Method(vars(Random)[name], owner)
     if numbers.is_whole(owner) and name in functions.INT_METHODS:
         return _Method(_Primitive(functions.INT_METHODS[name], name), owner)
+    if type(owner) is dict and name in _DICT_METHODS:
+        return _Method(_Primitive(_DICT_METHODS[name], name), owner)
     if isinstance(owner, _Method) and owner.function is Rules.random:
         raise Refusal(f"self.random gives a stream when it is called: write self.random().{name}")
     if _is_named_tuple(owner) and name in owner._fields:
@@ -219,6 +222,8 @@ def _is_known(value: Any) -> bool:
 
 
 def get_item(container: Any, index: Any) -> Any:
+    if isinstance(container, Array) and masks.is_mask(index):
+        return masks.read(container, index)
     if isinstance(container, Array) and isinstance(index, Array | list):
         return arrays.gather(container, index)
     if isinstance(container, Array):
@@ -242,12 +247,12 @@ def get_item(container: Any, index: Any) -> Any:
     return parts if isinstance(container, list) else tuple(parts)
 
 
-def _look_up(table: dict[Any, Any], key: Any) -> Any:
+def _look_up(table: dict[Any, Any], key: Any, default: Any = _MISSING) -> Any:
     keys = arrays.constant(tuple(table))
     matches = [_equal(key, each) for each in keys]
-    missing = numbers.negate(functools.reduce(operator.or_, matches, False))
-    fail_if(missing, KeyError, "the dict has no such key")
-    result = _MISSING
+    if (result := default) is _MISSING:
+        missing = numbers.negate(functools.reduce(operator.or_, matches, False))
+        fail_if(missing, KeyError, "the dict has no such key")
     for match, value in zip(matches, table.values(), strict=True):
         if match is not False:
             value = arrays.constant(value)
@@ -255,11 +260,19 @@ def _look_up(table: dict[Any, Any], key: Any) -> Any:
     return result
 
 
+_DICT_METHODS: dict[str, Any] = {
+    "get": lambda table, key, default=None: _look_up(table, key, default),
+    "keys": lambda table: arrays.constant(tuple(table)),
+    "values": lambda table: tuple(map(arrays.constant, table.values())),
+    "items": lambda table: tuple(tuple(map(arrays.constant, item)) for item in table.items()),
+}
+
+
 def set_item(container: Any, index: Any, value: Any) -> None:
     if not isinstance(container, Array):
         raise Refusal(f"only arrays can be written, not {describe(container)}: use np.array()")
-    if isinstance(index, Array) and index.kind is bool:
-        return arrays.assign_where(container, index, value)
+    if masks.is_mask(index):
+        return masks.write(container, index, value)
     arrays.assign(arrays.part(container, index), value)
 
 
@@ -296,12 +309,20 @@ def _equal(a: Any, b: Any) -> Any:
     raise Refusal(f"cannot compare {describe(a)} with {describe(b)}")
 
 
+def _ordered(function: Any, a: Any, b: Any) -> Any:
+    """Compares tuples or lists by their first items that differ, or else by their lengths."""
+    result = function(len(a), len(b))
+    for x, y in reversed(list(zip(a, b, strict=False))):
+        result = numbers.select(_equal(x, y), result, operate(function, x, y))
+    return result
+
+
 def _contains(values: Any, wanted: Any) -> Any:
     if isinstance(values, str) and isinstance(wanted, str):
         return wanted in values
     if isinstance(values, Array):
         numbers.require("`in` an array", wanted)
-        return call(library.contains, arrays.ravel(values), wanted)
+        return call(library.contains, arrays.line_of(values), wanted)
     if isinstance(values, range | sequences.Items | sequences.SingleUse):
         return call(library.contains, values, wanted)
     items = values.items if isinstance(values, sequences.Members) else sequences.unpacked(values)
@@ -342,6 +363,8 @@ def operate(function: Any, *operands: Any) -> Any:
     if function is operator.add and all(isinstance(each, str | Text) for each in operands):
         return a + b if isinstance(a, str) and isinstance(b, str) else Text(f"{a}{b}")
     joined = any(isinstance(a, each) and isinstance(b, each) for each in (tuple, list))
+    if joined and function in numbers.COMPARISONS:
+        return _ordered(function, a, b)
     repeated = isinstance(a, tuple | list) and type(b) is int
     if (function is operator.add and joined) or (function is operator.mul and repeated):
         return function(a, b)
@@ -352,7 +375,7 @@ def update(function: Any, target: Any, operand: Any) -> Any:
     """An operator such as `+=`, which changes an array in place."""
     if isinstance(target, list):
         raise Refusal("a list cannot be changed in compiled rules: use np.array()")
-    if not isinstance(target, Array):
+    if not isinstance(target, Array | arrays.Stretch):
         return operate(function, target, operand)
     if function is operator.matmul:
         raise Refusal("compiled rules have no @=")
