@@ -151,6 +151,8 @@ STRAIGHT = [
     "a = m.copy(); a[on[:2]] = a[1] + (1, 2, n); a.T[on[1:]] = a[:, 0]; a",
     # Narrow and wide ints
     "(k[0] + k[1], k[i] - 200, k.sum(), *(k * 2))",
+    "(*tw.math.bits(b)[:, 3::20].sum(1), *tw.math.bits(b[0])[-2:], *tw.math.bits(n, 11))",
+    "tw.math.bits(k, 3).ravel()",
     "(tw.math.popcount(b[0]), (b[0] & ~b[1]).bit_count(), b[1].bit_length(), n.bit_count())",
     "c = (b[0] << 9 & ~EDGE | 1 << 60 + i) >> 50; (c, (b[0] - b[1]) >> 58, (b[0] & -b[0]) % 1000)",
     "(b[0] > b[1], b[0] > n, b[i % 2] * 3 % 7, (tw.math.uint64(n) >> 60) + n > 5)",

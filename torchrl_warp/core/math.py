@@ -18,8 +18,8 @@ STANDARD = (
 )
 __all__ = [
     *STANDARD,
-    *("atan2", "clamp", "floor", "fma", "hypot", "inf", "logaddexp", "pi", "popcount", "pow"),
-    *("rint", "sincos", "sqrt", "square", "uint64", "wrap_angle"),
+    *("atan2", "bits", "clamp", "floor", "fma", "hypot", "inf", "logaddexp", "pi", "popcount"),
+    *("pow", "rint", "sincos", "sqrt", "square", "uint64", "wrap_angle"),
 ]
 
 
@@ -61,6 +61,12 @@ def popcount(bits: Any) -> Any:
     if isinstance(bits, np.ndarray):
         return np.bitwise_count(np.asarray(bits).astype(np.uint64)).astype(np.int64)
     return uint64(bits).bit_count()
+
+
+def bits(words: Any, count: int = 64) -> np.ndarray:
+    """The lowest `count` bits of an int, or of each in an array, as flags along a new last axis."""
+    words = np.array(uint64(words) if np.ndim(words) == 0 else words).astype(np.uint64)
+    return (words[..., None] >> np.arange(count, dtype=np.uint64) & 1).astype(bool)
 
 
 def _wrapping(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:

@@ -106,6 +106,7 @@ class Store(NamedTuple):
     storage: Storage
     offset: Any
     candidates: range
+    bits: int = 0  # if given, so many of the value's bits go to as many local flags
 
 
 class Assign(NamedTuple):

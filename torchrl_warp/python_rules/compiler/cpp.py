@@ -159,10 +159,13 @@ class _Writer:
         return lines
 
     def _declaration(self, storage: Storage, name: str) -> str:
-        array = f"{_element_type(storage)} {name}[{max(storage.size, 1)}]"
+        array = f"{self._stored_type(storage)} {name}[{max(storage.size, 1)}]"
         if storage.values is None:
             return f"{array}{' = {}' * (storage.size <= _MAX_ZEROED)};"
         return f"static const {array} = {{{', '.join(map(_literal, storage.values.tolist()))}}};"
+
+    def _stored_type(self, storage: Storage) -> str:
+        return _element_type(storage)
 
     def line(self, text: str) -> None:
         self._lines.append((len(self._block), text))
@@ -264,6 +267,10 @@ class _Branching(_Writer):
     def finish(self) -> list[str]:
         return ["using Flag = bool;", *super().finish(), "return 0;"]
 
+    def _stored_type(self, storage: Storage) -> str:
+        """GCC does not vectorise a loop that loads bools."""
+        return _element_type(storage).replace("Flag", "uint8_t")
+
     def write(self, statements: Sequence[Statement], depth: int) -> None:
         for guards, group in itertools.groupby(
             statements, lambda s: s.guard.path[depth : depth + 1]
@@ -284,6 +291,8 @@ class _Branching(_Writer):
                 self.compute(statement)
             case Load(_, result, storage, offset):
                 self.define(result, self.element(storage, offset))
+            case Store(_, value, storage, offset, _, bits) if bits:
+                self.line(f"unpack<{bits}>(&{self.element(storage, offset)}, {self.text(value)});")
             case Store(_, value, storage, offset):
                 self.line(f"{self.element(storage, offset)} = {self.text(value)};")
             case Assign(_, result, value):

@@ -16,7 +16,7 @@ from torchrl_warp.core.reference import Random
 from torchrl_warp.python_rules.compiler import arrays, flow, library, numbers, sequences
 from torchrl_warp.python_rules.compiler.code import Refusal, current, describe
 from torchrl_warp.python_rules.compiler.flow import Stream
-from torchrl_warp.python_rules.compiler.memory import DTYPES, Array
+from torchrl_warp.python_rules.compiler.memory import DTYPES, Array, store_bits
 from torchrl_warp.python_rules.compiler.numbers import Number, kind
 from torchrl_warp.python_rules.rules import Rules
 
@@ -231,6 +231,18 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
     return _full(arrays.shape_of(a), fill_value, dtype or arrays.kind_in(a))
 
 
+def _bits(words: Any, count: Any = 64) -> Array:
+    words = arrays.as_array(words)
+    if words.kind is float or type(count) is not int or not 1 <= count <= 64:
+        raise Refusal("bits() takes ints, and a constant count from 1 to 64")
+    if current().lanes:
+        return call(library.bits, words, count)
+    flags = Array.local((*words.shape, count), np.bool_)
+    lines, words = flags.view((words.size, count)), arrays.ravel(words)
+    flow.repeat(words.size, lambda i: store_bits(lines.at(i), words.at(i).read()))
+    return flags
+
+
 def _arange(*bounds: Any) -> Array:
     return arrays.copy(sequences.unpacked(sequences.make_range(*bounds)))
 
@@ -418,6 +430,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.full_like: _full_like,
     np.array: _as_type,
     np.arange: _arange,
+    math.bits: _bits,
     np.concatenate: arrays.concatenate,
     np.stack: _stack,
     np.hstack: _hstack,

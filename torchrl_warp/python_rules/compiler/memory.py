@@ -75,6 +75,13 @@ def _store(storage: Storage, offset: Any, value: Any) -> None:
     code.remember(storage, offset, value, written=True)
 
 
+def store_bits(flags: "Array", word: Any) -> None:
+    """Fills a dense line of a new local array with the lowest bits of `word`, in one statement."""
+    code, (storage,) = current(), flags.storages
+    word = numbers.convert(word, uint64)
+    code.add(Store(code.guard, word, storage, *_locate(storage, flags.offset), bits=flags.size))
+
+
 @dataclass(frozen=True, eq=False)
 class Array:
     """A view. It may be of any of `storages`, as after `a if x else b`: `which` is its serial."""
