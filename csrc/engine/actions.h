@@ -96,6 +96,35 @@ TW_FN int draw_allowed(Random& random, auto allowed) {
   return count ? choice : rank;
 }
 
+constexpr bool starts_on_words(int mask_leaf, Head head) {
+  const Leaf mask = kLeaves[mask_leaf];
+  return mask.type == Type::kBool && (mask.first + head.first_choice) % 4 == 0 &&
+         (mask.agents == 1 || mask.stride % 4 == 0);
+}
+
+// The same draw from a long mask of bytes, which it counts a word at a time.
+template <int kChoices>
+TW_FN int draw_from_words(Random& random, auto word_at) {
+  constexpr int kWords = (kChoices + 3) / 4;
+  const auto running_counts = [&](int w) TW_INLINE {  // in each byte, of those up to it
+    const uint32_t own = w == kWords - 1 ? UINT32_MAX >> (4 * kWords - kChoices) * 8 : UINT32_MAX;
+    return (word_at(w) & own) * 0x01010101;
+  };
+  int count = 0;
+  short_loop<kWords>([&](int w) TW_INLINE { count += running_counts(w) >> 24; });
+  const int rank = random.integer(count ? count : kChoices);
+  int word = 0, seen = 0, before = 0;
+  short_loop<kWords - 1>([&](int w) TW_INLINE {
+    seen += running_counts(w) >> 24;
+    word += seen <= rank;
+    before = seen <= rank ? seen : before;
+  });
+  const uint32_t counts = running_counts(word);
+  int choice = 4 * word;
+  short_loop<3>([&](int i) TW_INLINE { choice += before + int(counts >> 8 * i & 0xff) <= rank; });
+  return count ? choice : rank;
+}
+
 template <int kFirstGroup, int kEndGroup>
 TW_FN void draw_actions(auto row) {
   unroll<kFirstGroup, kEndGroup>([&](auto g) TW_INLINE {
@@ -110,6 +139,11 @@ TW_FN void draw_actions(auto row) {
           set_action<kGroup, h>(row, agent, position, random.uniform(head.low, head.high));
         } else if constexpr (kMask < 0) {
           set_action<kGroup, h>(row, agent, position, random.integer(head.choices));
+        } else if constexpr (!kLanes && head.choices > 32 && starts_on_words(kMask, head)) {
+          const int first = leaf_index<kMask>(agent, head.first_choice) / 4;
+          const auto word_at = [&](int w) TW_INLINE { return uint32_t{row[first + w]}; };
+          const int choice = draw_from_words<head.choices>(random, word_at);
+          set_action<kGroup, h>(row, agent, position, choice);
         } else {
           const int first = leaf_index<kMask>(agent, head.first_choice);
           const auto allowed = [&](int c) TW_INLINE { return leaf_value<kMask>(row, first + c); };
