@@ -68,6 +68,9 @@ def draw_hex(canvas: tw.Canvas, scene: tw.Scene) -> None:
     size, slant = scene.constants.size, np.array([(1, 0), (0.5, -(0.75**0.5))])
     middle = np.full(2, (size - 1) / 2) @ slant
     canvas.look_at(middle, 1.6 * size + 1)
+    canvas.rectangle(
+        middle - 0.77 * size - 0.3, middle + 0.77 * size + 0.3, colours.MUTED, 0.03 * size
+    )
     corners = (np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (size + 0.6) - 0.8) @ slant
     for edge, colour in enumerate((BLACK, colours.WHITE) * 2):
         canvas.polygon([middle, corners[edge], corners[edge - 3]], colour)

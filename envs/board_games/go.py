@@ -128,9 +128,7 @@ class Go(Duel):
         def show(self) -> None:
             state, grid = self.state, self.grid
             observation = self.observation.reshape(grid.area, PLANES + 1)
-            for point, planes in enumerate(self.planes()):
-                for plane in range(PLANES):
-                    observation[point, plane] = planes >> plane & 1
-                observation[point, PLANES] = self.plays_white
+            observation[:, :PLANES] = tw.math.bits(self.planes(), PLANES)
+            observation[:, PLANES] = self.plays_white
             self.action_mask[:-1] = grid.flags(playable(grid, state.mine, state.theirs) & ~state.ko)
             self.action_mask[-1] = True

@@ -69,12 +69,7 @@ class Grid:
 
     def flags(self, cells: Cells) -> np.ndarray:
         """For each cell of the board, whether it is one of `cells`."""
-        flags = np.empty((len(cells), 64), bool)
-        for word in range(len(cells)):
-            bits = tw.math.uint64(cells[word])
-            for bit in range(64):
-                flags[word, bit] = bits >> bit & 1
-        return flags.ravel()[: self.area]
+        return tw.math.bits(cells).ravel()[: self.area]
 
     def neighbours(self, cells: Cells) -> Cells:
         east, west = shifted(cells & ~self.right, 1), shifted(cells & ~self.left, -1)

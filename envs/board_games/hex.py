@@ -51,9 +51,9 @@ class Hex(Duel):
         def show(self) -> None:
             state, grid = self.state, GRIDS[self.constants.size]
             mine, theirs = grid.flags(state.mine), grid.flags(state.theirs)
-            planes = self.observation.reshape(grid.area, 4)
             white, may_swap = self.plays_white, state.moves == 1
+            planes = self.observation.reshape(grid.area, 4)
             for cell in range(grid.area):
                 planes[cell] = mine[cell], theirs[cell], white, may_swap
-            self.action_mask[:-1] = ~(mine | theirs)
+            self.action_mask[:-1] = grid.flags(~(state.mine | state.theirs))
             self.action_mask[-1] = may_swap

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import numpy as np
 
 import torchrl_warp as tw
@@ -9,35 +11,37 @@ Discs = tw.math.uint64
 
 # Bit `8 * row + column` stands for a cell.
 PASS = 64
-BOARD, INNER_COLUMNS = Discs(2**64 - 1), Discs(0x7E7E_7E7E_7E7E_7E7E)
-DIRECTIONS = 1, 7, 8, 9, -1, -7, -8, -9
+BOARD, INNER_COLUMNS = Discs(2**64 - 1), 0x7E7E_7E7E_7E7E_7E7E
+
+# The four axes are searched side by side: how far a step goes, and where a disc can be outflanked.
+STEPS = np.array([1, 7, 8, 9], np.uint64)
+INSIDE = np.array([INNER_COLUMNS, INNER_COLUMNS, BOARD, INNER_COLUMNS], np.uint64)
+SHIFTS = (lambda discs: discs << STEPS), (lambda discs: discs >> STEPS)
 
 
-def shifted(discs: Discs, direction: int) -> Discs:
-    return discs << direction if direction > 0 else discs >> -direction
-
-
-def runs(starts: Discs, discs: Discs, direction: int) -> Discs:
-    """The unbroken lines of `discs` that lead away from `starts` and stop short of the edge."""
-    discs &= BOARD if abs(direction) == 8 else INNER_COLUMNS
-    found = discs & shifted(starts, direction)
+def runs(starts: Discs, discs: Discs, shift: Callable) -> np.ndarray:
+    """For each axis, the unbroken lines of `discs` that lead away from `starts`."""
+    inside = discs & INSIDE
+    found = inside & shift(starts)
     for _ in range(5):
-        found |= discs & shifted(found, direction)
+        found |= inside & shift(found)
     return found
 
 
+def union(by_axis: np.ndarray) -> Discs:
+    return Discs(by_axis[0] | by_axis[1] | by_axis[2] | by_axis[3])
+
+
 def legal_cells(mine: Discs, theirs: Discs) -> Discs:
-    beyond = Discs(0)
-    for direction in DIRECTIONS:
-        beyond |= shifted(runs(mine, theirs, direction), direction)
-    return beyond & ~(mine | theirs)
+    up, down = [shift(runs(mine, theirs, shift)) for shift in SHIFTS]
+    return union(up | down) & ~(mine | theirs)
 
 
 def outflanked(disc: Discs, mine: Discs, theirs: Discs) -> Discs:
     flips = Discs(0)
-    for direction in DIRECTIONS:
-        run = runs(disc, theirs, direction)
-        flips |= run if shifted(run, direction) & mine else Discs(0)
+    for shift in SHIFTS:
+        lines = runs(disc, theirs, shift)
+        flips |= union(np.where(shift(lines) & mine, lines, 0))
     return flips
 
 
@@ -78,9 +82,10 @@ class Othello(Duel):
             state.passed = passes
 
         def show(self) -> None:
-            mine, theirs = self.state.mine, self.state.theirs
-            legal = legal_cells(mine, theirs)
+            mine, theirs = tw.math.bits(self.state.mine), tw.math.bits(self.state.theirs)
+            planes = self.observation.reshape(64, 2)
             for cell in range(64):
-                self.observation[cell // 8, cell % 8] = mine >> cell & 1, theirs >> cell & 1
-                self.action_mask[cell] = legal >> cell & 1
+                planes[cell] = mine[cell], theirs[cell]
+            legal = legal_cells(self.state.mine, self.state.theirs)
+            self.action_mask[:PASS] = tw.math.bits(legal)
             self.action_mask[PASS] = not legal

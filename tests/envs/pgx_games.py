@@ -16,7 +16,13 @@ IDS = {
     "Hex": "hex",
     "Go": "go_9x9",
 }
-SHOWN = ("observation", "legal_action_mask", "current_player", "rewards", "terminated")
+SHOWN = {  # our keys, and Pgx's
+    "observation": "observation",
+    "action_mask": "legal_action_mask",
+    "player": "current_player",
+    "reward": "rewards",
+    "terminated": "terminated",
+}
 
 
 @functools.cache
@@ -66,7 +72,7 @@ class PgxGame(tw.Original):
 
 
 def _random_games(name, count):
-    """Each game's kind, seed and moves. One move in 200 is illegal, and one in 50 the last one."""
+    """Each game's kind, seed and moves. A few are illegal, and passes and swaps are favoured."""
     import jax
 
     init, step = (jax.jit(jax.vmap(each)) for each in compiled(name))
@@ -107,7 +113,7 @@ def record(name, count=2000):
     for seed, moves in {kind: game for kind, *game in _random_games(name, count)}.values():
         games = itertools.accumulate(moves, step, initial=init(seed))
         for action, game in zip([-1, *moves], games, strict=True):
-            frames.append([action, *(np.asarray(getattr(game, key)) for key in SHOWN)])
+            frames.append([action, *(np.asarray(getattr(game, key)) for key in SHOWN.values())])
     columns = zip(("action", *SHOWN), map(np.array, zip(*frames, strict=True)), strict=True)
     np.savez_compressed(RECORDINGS / f"{IDS[name]}.npz", **dict(columns))
 

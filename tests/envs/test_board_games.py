@@ -3,20 +3,15 @@ import functools
 import numpy as np
 import pytest
 import torch
-from pgx_games import IDS, PgxGame, recorded
+from pgx_games import IDS, SHOWN, PgxGame, recorded
 
 import torchrl_warp as tw
+from torchrl_warp.checker.states import episode_keys
+from torchrl_warp.core.reference import Random
+from torchrl_warp.core.threefry import MASK
 
+POLICY_DRAWER = 1  # `Drawer::kPolicy` in csrc/engine/random.h
 games = pytest.mark.parametrize("name", IDS)
-
-
-def assert_shows(game, frame, observation, mask, player, reward, terminated):
-    action = game["action"][frame]
-    if frame == 0 or game["legal_action_mask"][frame - 1, action]:  # Pgx plays an illegal move
-        assert np.array_equal(observation, game["observation"][frame])
-    assert np.array_equal(mask, game["legal_action_mask"][frame])
-    assert np.array_equal(reward, game["rewards"][frame])
-    assert (player, terminated) == (game["current_player"][frame], game["terminated"][frame])
 
 
 def scripts(name):
@@ -31,16 +26,18 @@ def test_the_kernel_replays_pgxs_games(name, device):
     played, actions = scripts(name)
     env = tw.make(name, len(played), seed=0, device=device)
     env.reset()
-    starters = torch.tensor([game["current_player"][0] for game in played])
+    starters = torch.tensor([game["player"][0] for game in played])
     frames = [env.set_state(env.get_state().set("player", starters))]
     frames[0]["reward"] = torch.zeros(len(played), 2)
     for action in actions.T:
         frames.append(env.step(frames[-1].exclude("reward").set("action", action))["next"])
-    keys = "observation", "action_mask", "player", "reward", "terminated"
-    shown = [torch.stack([frame[key] for frame in frames], 1).cpu().numpy() for key in keys]
-    for row, game in enumerate(played):
-        for frame in range(len(game["action"])):
-            assert_shows(game, frame, *(values[row, frame] for values in shown))
+    shown = torch.stack([frame.select(*SHOWN) for frame in frames], 1).cpu()
+    for ours, game in zip(shown, played, strict=True):
+        moves = game["action"][1:]
+        is_legal = game["action_mask"][np.arange(len(moves)), moves]
+        for key in SHOWN:  # Pgx puts an illegal move on the board
+            end = 1 + (is_legal.sum() if key == "observation" else len(moves))
+            np.testing.assert_array_equal(ours[key][:end].squeeze(-1), game[key][:end], key)
 
 
 @games
@@ -87,3 +84,53 @@ def test_hex_of_any_size_is_won_by_joining_the_edges(size):
 def test_a_bad_size_is_refused(name, size):
     with pytest.raises((TypeError, ValueError), match="size must be"):
         tw.make(name, size=size)
+
+
+@pytest.mark.parametrize("name", ["Othello", "Hex", "Go"])
+def test_a_random_move_is_the_drawn_one_of_the_legal_moves(name):
+    env = tw.make(name, 4, seed=0)
+    root = env.reset()
+    for _ in range(150):
+        state, legal = env.get_state(), root["action_mask"].numpy()
+        root = env.rand_action(root)
+        for row, (low, high) in enumerate(episode_keys(state)):
+            draws = Random(
+                (low + POLICY_DRAWER & MASK, high), state["episode", "clock"][row].item(), 0
+            )
+            assert root["action"][row] == draws.choice(legal[row])
+        _, root = env.step_and_maybe_reset(root)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:pettingzoo")
+@games
+def test_each_game_is_an_aec_environment(name):
+    api_test = pytest.importorskip("pettingzoo.test").api_test
+    api_test(tw.make_pettingzoo(name, seed=0), num_cycles=100)
+
+
+def check_against_aec(sign):
+    pytest.importorskip("pettingzoo")
+
+    def original():
+        game = tw.make_pettingzoo("TicTacToe")
+        step = game.step
+
+        def signed(action):
+            step(action)
+            game.rewards = {agent: sign * reward for agent, reward in game.rewards.items()}
+
+        game.step = signed
+        return game
+
+    return tw.check_consistency("TicTacToe", {"default": {}}, original=original)
+
+
+@pytest.mark.slow
+def test_an_aec_environment_serves_as_the_original():
+    assert "original against kernel" in check_against_aec(1).compared
+
+
+def test_an_aec_original_that_pays_the_other_player_is_noticed():
+    with pytest.raises(tw.ConsistencyError, match="original against kernel") as error:
+        check_against_aec(-1)
+    assert error.value.key == ("next", "reward")

@@ -11,7 +11,14 @@ DOCS = Path(__file__).parents[2] / "docs"
 @pytest.mark.parametrize(
     "page",
     [
-        *("adapters", "checking", "collecting", "environments", "envs/classic_control"),
+        *(
+            "adapters",
+            "checking",
+            "collecting",
+            "environments",
+            "envs/board_games",
+            "envs/classic_control",
+        ),
         *("envs/minatar", "envs/mpe"),
         *("parameters", "policies", "postprocs", "rendering", "transforms"),
     ],
