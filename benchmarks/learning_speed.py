@@ -7,6 +7,7 @@ then 4 epochs of 4 minibatches.
 import argparse
 import importlib.util
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
@@ -111,7 +112,7 @@ def main() -> None:
             rates.append(frames / seconds / 1e6)
             cells = f"{rates[-1]:.3f}", f"{rates[0] / rates[-1]:.1f}x"
             table.add_row(title, name, *cells, " ".join(f"{each:.1f}" for each in returns))
-            title = ""
+            print(f"{title}, {name}: {cells[0]} M steps/s", file=sys.stderr)
         table.add_section()
     Console().print(table)
 

@@ -4,15 +4,16 @@ It is `tw.PPO`'s algorithm, less the second pass of the critic that bootstraps a
 environments reset themselves, and hide the final observation.
 """
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from benchmarks.peers.scans import jax_on
 from torchrl_warp.learn.settings import Settings
+from torchrl_warp.policies.network import make_layers
 
 jax = jax_on(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
 jnp = jax.numpy
@@ -66,13 +67,10 @@ def simple_spread() -> Game:
 GAMES = {"CartPole": cartpole, "SimpleSpread": simple_spread}
 
 
-def _network(key: Any, widths: list[int], last_gain: float) -> Any:
-    gains = [2**0.5] * (len(widths) - 2) + [last_gain]
-    layers = zip(jax.random.split(key, len(gains)), gains, itertools.pairwise(widths), strict=True)
-    return [
-        (jax.nn.initializers.orthogonal(gain)(key, shape), jnp.zeros(shape[1]))
-        for key, gain, shape in layers
-    ]
+def _network(widths: list[int], last_gain: float) -> Any:
+    """Drawn by torch: JAX's batched QR can hang on a CPU with few cores."""
+    linears: Any = make_layers(widths, torch.nn.Identity, "cpu", last_gain)[::2]
+    return [(each.weight.detach().numpy().T, each.bias.detach().numpy()) for each in linears]
 
 
 def _hashed_order(key: Any, size: int) -> Any:
@@ -102,11 +100,22 @@ class Learner:
             function = jax.vmap(function) if runs > 1 else function
             return jax.pmap(function, "shards") if shards > 1 else jax.jit(function)
 
-        self._shape = (*[shards][: shards > 1], *[runs // shards][: runs > 1])
+        self._runs, self._shape = runs, (*[shards][: shards > 1], *[runs // shards][: runs > 1])
         self._start, self._iterate = spread(self._first_state), spread(self._iteration)
 
     def restart(self, seed: int) -> None:
-        self.state = self._start(jax.random.split(jax.random.key(seed), self._shape))
+        key, hidden = jax.random.PRNGKey(seed), self.settings.hidden
+        agents, features = jax.eval_shape(self.game.reset, key)[0].shape
+        widths = [features, *hidden, self.game.choices], [agents * features, *hidden, agents]
+        torch.manual_seed(seed)
+        networks = [list(map(_network, widths, (0.01, 1))) for _ in range(self._runs)]
+
+        def together(*weights: Any) -> Any:  # the shards of one run have the same ones
+            return np.resize(np.stack(weights), (*self._shape, *weights[0].shape))
+
+        self.state = self._start(
+            jax.random.split(key, self._shape), jax.tree.map(together, *networks)
+        )
 
     def iterate(self) -> float:
         """Returns the mean return of the episodes that ended."""
@@ -127,16 +136,9 @@ class Learner:
         """The critic is central."""
         return self._forward(critic, observations.reshape(*observations.shape[:-2], -1))
 
-    def _first_state(self, key: Any) -> Any:
-        key, for_actor, for_critic, for_env = jax.random.split(key, 4)
+    def _first_state(self, key: Any, networks: Any) -> Any:
+        key, for_env = jax.random.split(key)
         observation, state = jax.vmap(self.game.reset)(jax.random.split(for_env, self.rows))
-        (agents, features), hidden = observation.shape[1:], self.settings.hidden
-        networks = (
-            _network(for_actor, [features, *hidden, self.game.choices], 0.01),
-            _network(for_critic, [agents * features, *hidden, agents], 1),
-        )
-        if self.splits_rows:
-            networks = jax.tree.map(lambda x: jax.lax.all_gather(x, "shards")[0], networks)
         trained = [(each, self.optimizer.init(each)) for each in networks]
         return key, jnp.zeros(()), trained, jnp.zeros(2), (observation, state, jnp.zeros(self.rows))
 
