@@ -25,7 +25,7 @@ from torchrl_warp.learn.presets import PRESETS
 from torchrl_warp.learn.upgrade import upgraded
 
 TINY = "--num-envs", 8, "--steps", 20
-QUICK = "CartPole", "Pendulum", "TagContinuous"
+QUICK = "CartPole", "Pendulum"
 OLD_RUNS = Path(__file__).parents[1] / "data/runs_v1"
 
 

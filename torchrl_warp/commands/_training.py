@@ -114,7 +114,7 @@ class Session:
         curve: list[Metrics] = self._saved.get("curve", [{}])
         if self._saved:
             agent.load_state_dict(self._saved["ranks"][processes.rank()])
-        logger = self._open_logger() if is_first else None
+        logger: Any = self._open_logger() if is_first else None
         frames, unlogged = settings.num_envs * settings.steps, {}
         columns = *Progress.get_default_columns(), TextColumn("{task.fields[news]}", markup=False)
         with Progress(*columns, disable=not is_first) as progress:
