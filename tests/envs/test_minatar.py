@@ -213,3 +213,9 @@ def test_freeway_lasts_as_long_as_the_original():
         steps += 1
     ends = tw.make("MinAtarFreeway", seed=0).rollout(3000)["next", "terminated"].flatten()
     assert ends.tolist() == [False] * (steps - 1) + [True]
+
+
+@pytest.mark.parametrize("name", ORIGINALS)
+def test_the_minimal_actions_are_the_originals(name):
+    original = ORIGINALS[name](use_minimal_action_set=True)
+    assert list(tw.registered()[name].Rules.MINIMAL_KEYS) == original.keys
