@@ -106,6 +106,18 @@ _PRESETS = [
         epochs=2,
     ),
     Preset(
+        "MinAtarBreakout",
+        {"use_minimal_action_set": True, "sticky_action_prob": 0, "episode_length": 1000},
+        iterations=500,
+        activation="relu",
+        epochs=2,
+        minibatches=8,
+        learning_rate=3e-3,
+        decay=0.998,
+        lmbda=0.8,
+        entropy=0.08,
+    ),
+    Preset(
         "ConnectFour",
         iterations=200,
         num_envs=256,
