@@ -27,7 +27,7 @@ def emulate(shape, sanitizer, edit=lambda source: source):
     harness = codegen.Source.read(Path(__file__).with_name("harness.cpp"))
     source = codegen.inline_includes([harness]).replace("// THE KERNEL", cuda)
     flags = "-pthread", f"-DTW_SHARED_BYTES={99 << 10}"
-    emulation._run(emulation._build(source, sanitizer, *flags), cpu)
+    emulation._run(emulation._build(source, *emulation._sanitizing(sanitizer), *flags), cpu)
 
 
 @pytest.mark.parametrize("shape", [POLICY, *map(slow, OTHERS)])

@@ -126,6 +126,8 @@ def test_bad_commands_are_refused_and_leave_the_checkpoint_alone(tmp_path, capsy
         (["Pendulum", "--resume", tmp_path, "--gamma", 0.5], "cannot change env, gamma"),
         (["--resume", tmp_path, "--iterations", 1], "already has 2"),
         (["Cartpole"], "no environment is named"),
+        (["--resume", tmp_path / _training.CHECKPOINT], "takes the run's folder"),
+        (["--config", '{"seed": 3}'], "config cannot hold 'seed'"),
         (["--epochs", 0], "epochs must be"),
         (["--num-envs", 2, "--steps", 2, "--minibatches", 8], "minibatches must be"),
         (["--learning-rate", "nan"], "learning_rate must be"),
@@ -176,4 +178,7 @@ def test_the_manual_runs_as_printed():
     snippets = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     exec("\n".join(each for each in snippets if "tw.PPO" in each), names := {})
     assert names["history"][-1]["return"] > 3 * names["metrics"]["return"]
+    assert isinstance(names["critic"], tw.MLPCritic)
+    with pytest.raises(AttributeError, match="learning_rate"):
+        names["ppo"].learning_rate = 0
     assert len(set(names["returns"])) == 3

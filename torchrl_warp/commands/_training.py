@@ -76,6 +76,8 @@ class Session:
         upgraded: Callable[[dict[str, Any]], dict[str, Any]] = dict,
     ) -> None:
         self.device, self._logger = arguments.device, arguments.logger
+        if self.device.startswith("cuda") and not torch.cuda.is_available():
+            raise ValueError(f"--device is {self.device}, and torch sees no GPU")
         first = next(iter(presets.values()))
         names = {each.name for each in dataclasses.fields(first)}
         changes = {k: v for k, v in vars(arguments).items() if k in names and v is not None}
@@ -171,6 +173,8 @@ class Session:
 
 
 def load(folder: Path) -> dict[str, Any]:
+    if folder.is_file():
+        raise ValueError(f"--resume takes the run's folder, such as {folder.parent}")
     if not (folder / CHECKPOINT).exists():
         raise ValueError(f"there is no {CHECKPOINT} in {folder}")
     saved = checkpoint.load(folder / CHECKPOINT)

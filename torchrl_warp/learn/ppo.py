@@ -32,6 +32,8 @@ class PPO:
         **settings: the fields of `Settings`, such as `hidden=(64, 64)`, `steps=128`, `epochs=4`.
     """
 
+    __slots__ = "_is_single", "runs"  # so that assigning a setting, to no effect, is an error
+
     def __init__(
         self,
         env: EnvBase,
@@ -67,6 +69,12 @@ class PPO:
     def actor(self) -> nn.Module | list[nn.Module]:
         """The policy of all groups together."""
         return self._of_runs([run.actor for run in self.runs])
+
+    @property
+    def critic(self) -> Any:
+        """With groups, a dict of the critics of those that learn."""
+        by_run = [{"".join(each.prefix): each.critic for each in run.learners} for run in self.runs]
+        return self._of_runs([critics.get("", critics) for critics in by_run])
 
     @property
     def frames(self) -> int:

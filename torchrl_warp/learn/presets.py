@@ -23,6 +23,8 @@ class Task:
     num_envs: int = setting(64, "the rows of all processes together")
 
     def __post_init__(self) -> None:
+        for name in self.config.keys() & {"seed", "num_envs", "device", "env_offset"}:
+            raise ValueError(f"config cannot hold {name!r}, which the run itself sets")
         checks.seed(self.seed)
         for name in ("iterations", "num_envs"):
             checks.integer(name, getattr(self, name), 1)
