@@ -44,7 +44,7 @@ class Hex(Duel):
         def swap(self) -> None:
             """Black's stone becomes White's, mirrored in the long diagonal."""
             grid = GRIDS[self.constants.size]
-            row, column = divmod(grid.flags(self.state.theirs).argmax(), grid.size)
+            row, column = divmod(int(grid.flags(self.state.theirs).argmax()), grid.size)
             self.state.mine[:] = grid.cell(grid.size * column + row)
             self.state.theirs[:] = 0
 

@@ -71,4 +71,5 @@ class AECEnv(OneGame, pettingzoo.AECEnv):
 
 def _blank(field: Field) -> np.ndarray:
     """Zeros, or the nearest that the field's bounds allow."""
-    return np.zeros((1, *field.shape)).clip(field.low, field.high).astype(field.numpy_dtype)
+    nearest = max(field.low or 0, 0) + min(field.high or 0, 0)
+    return np.full((1, *field.shape), nearest, field.numpy_dtype)
