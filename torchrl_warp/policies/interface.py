@@ -21,7 +21,7 @@ from torchrl_warp.core.declaration import (
 from torchrl_warp.kernels.layout import Layout
 from torchrl_warp.runtime.native_env import native_base
 
-_BOOKKEEPING = ("action_mask", "episode_reward", "is_init", "step_count")
+_BOOKKEEPING = ("action_mask", "episode_reward", "is_init", "player", "step_count")
 
 
 @dataclass(frozen=True)
