@@ -76,6 +76,8 @@ def library_sources():
         "nn/modules/module.py",
         "nn/modules/rnn.py",
         "_dynamo/eval_frame.py",
+        "autograd/forward_ad.py",
+        "_tensor.py",
         "_C/__init__.pyi",
     ]
     files = [Path(torch.__file__).parent / name for name in torch_files]

@@ -146,7 +146,7 @@ def test_actions_come_in_any_container(make):
     recorded = make().rollout(6, playing(env, actions), **NONSTOP)
     forms = [actions, recorded, list(actions), iter(actions), [step.to_dict() for step in actions]]
     if len(env.action_keys) == 1:
-        plain = actions["action"].cpu()
+        plain = actions[env.action_key].cpu()
         forms += [plain, list(plain), plain.numpy(), plain.tolist(), plain.double()]
     for form in forms:
         assert_same(make().rollout(6, actions=form, **NONSTOP), expected)

@@ -48,6 +48,7 @@ def test_no_gpu_is_a_failure(tmp_path, monkeypatch, capsys):
 
 
 def test_a_test_run_that_is_stopped_keeps_every_traceback(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # the inner run is no worker
     (tests := tmp_path / "test_many.py").write_text(FAILING_THEN_KILLED)
     schedule = gpu_check.Schedule("cpu", quick=True, logs=tmp_path)
     step = schedule.pytest("many", [str(tests), "--rootdir", str(tmp_path)])

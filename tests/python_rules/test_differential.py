@@ -317,9 +317,17 @@ def compare(texts, device, *, lanes, tolerance=0.0):
     return env
 
 
-@pytest.mark.parametrize("lanes", [True, False], ids=["lanes", "whole rows"])
-def test_idioms(device, lanes):
-    env = compare(STRAIGHT + LOOPING * (not lanes), device, lanes=lanes, tolerance=1e-5)
+# A row of lanes has room for only half of the results.
+each_kind_of_row = pytest.mark.parametrize(
+    ("texts", "lanes"),
+    [(STRAIGHT[::2], True), (STRAIGHT[1::2], True), (STRAIGHT + LOOPING, False)],
+    ids=["lanes, even", "lanes, odd", "whole rows"],
+)
+
+
+@each_kind_of_row
+def test_idioms(device, texts, lanes):
+    env = compare(texts, device, lanes=lanes, tolerance=1e-5)
     assert ("for (" in env.engine.rules.text) != lanes
 
 
@@ -416,8 +424,8 @@ def test_random_programs(device, seed, lanes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("lanes", [True, False], ids=["lanes", "whole rows"])
-def test_idioms_on_the_cuda_driver(lanes):
-    env = compare(STRAIGHT + LOOPING * (not lanes), "cpu", lanes=lanes, tolerance=1e-5)
+@each_kind_of_row
+def test_idioms_on_the_cuda_driver(texts, lanes):
+    env = compare(texts, "cpu", lanes=lanes, tolerance=1e-5)
     assert_compiles(env)
     assert_matches_cpu(env, sanitizers=["address"])
