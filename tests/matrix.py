@@ -1,7 +1,8 @@
 """Which checks run on which built-in environments. What is left out here runs with `-m slow`.
 
-Every check runs on the representatives. Each of the other environments also gets a seeded handful
-of the checks that compile nothing but its own CPU kernel.
+Checks of a kernel run on the representatives. Of the many checks of behaviour, two environments get
+all, the other representatives a seeded third, and the rest a seeded handful of those that compile
+nothing but their own CPU kernel.
 """
 
 import random
@@ -21,6 +22,7 @@ REPRESENTATIVES = {
     "MinAtarBreakout",  # a large row of bytes
     "ConnectFour",  # turns and action masks
 }
+EVERY_CHECK = {"CartPole", "TagGridWorld"}
 HANDFUL = 6
 # The tests that have one of these in their id compile further kernels.
 _COMPILES = (
@@ -48,16 +50,23 @@ def sampled(names=BUILT_IN):
 def mark_unsampled_as_slow(items):
     by_env = defaultdict(list)
     for item in items:
-        if (mark := item.get_closest_marker("sampled")) and mark.args[0] not in REPRESENTATIVES:
+        if (mark := item.get_closest_marker("sampled")) and mark.args[0] not in EVERY_CHECK:
             by_env[mark.args[0]].append(item)
-    for tests in by_env.values():
-        light = [test for test in tests if not any(word in test.name for word in _COMPILES)]
-        light = [test for test in light if not test.get_closest_marker("skipif")]
-        # Ranking by id keeps the sample as it is when other tests come and go.
-        chosen = sorted(light, key=lambda test: random.Random(test.nodeid).random())[:HANDFUL]
+    for name, tests in by_env.items():
+        chosen = _sample(name, tests)
         for test in tests:
             if test not in chosen:
                 test.add_marker(pytest.mark.slow)
+
+
+def _sample(name, tests):
+    # Ranking by id keeps the sample as it is when other tests come and go.
+    rank = {test: random.Random(test.nodeid).random() for test in tests}
+    if name in REPRESENTATIVES:
+        return [test for test in tests if rank[test] < 1 / 3]
+    light = [test for test in tests if not any(word in test.name for word in _COMPILES)]
+    light = [test for test in light if not test.get_closest_marker("skipif")]
+    return sorted(light, key=rank.get)[:HANDFUL]
 
 
 def declaration(name):

@@ -17,6 +17,7 @@ def findings(capsys):
     return {line[8:19].strip(): (line[:8].strip(), line[19:]) for line in lines}
 
 
+@pytest.mark.slow
 def test_build_serves_another_cpu_that_has_no_compiler(tmp_path, monkeypatch):
     tw.make("Pendulum")  # the ops are loaded once a process; tests/test_install.py covers them
     monkeypatch.setenv("TORCHRL_WARP_CACHE", str(tmp_path))

@@ -162,6 +162,7 @@ def test_cuda_kernel_matches_the_cpu(sizes):
     assert_matches_cpu(make(sizes, 1, grid_length=4, tagging_distance=0.05), rows=2)
 
 
+@pytest.mark.slow
 def test_the_tree_compiles_for_the_gpu():
     assert_compiles(make(TREE, 1))
 

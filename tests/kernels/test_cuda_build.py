@@ -36,6 +36,7 @@ def test_actor_on_tensor_cores_compiles_without_local_memory():
     assert not compiled.warnings
 
 
+@pytest.mark.slow
 def test_actor_with_masks_and_shared_counters_compiles():
     assert_compiles(*with_actor(Ballot(device="cpu", episode_stats=True))[:3])
 
@@ -57,6 +58,7 @@ def test_larger_configuration_compiles(name, config):
     assert_compiles(tw.make(name, device="cpu", episode_stats=True, **config))
 
 
+@pytest.mark.slow
 def test_inexact_maths_is_noticed():
     source = "struct tw::Actor : NoActor { TW_FN void choose(Tile& tile, const Call&) { %s; } };"
     source = f"namespace tw {{ struct Actor; }} {source}"

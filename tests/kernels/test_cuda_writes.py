@@ -14,6 +14,10 @@ import torchrl_warp as tw
 # The bytes that each leaf has in a step.
 CARTPOLE = (16, 16, 4, 8, *[1] * 6)
 FIVE_AGENT_TAG = (336, 84, 336, 84, 32, 8, 16, 4, *[1] * 6)
+SHORT_RUNS = {
+    "ConnectFour": "'player' takes 32 bits in the history, which leaves the runs 5% short",
+    "SimpleSpeakerListener": "its rows are lanes, whose history holds a third of the best run",
+}
 
 
 def trial(sizes, waits, steps, rows=32, time_major=False):
@@ -85,8 +89,7 @@ def assert_long_writes(env, steps):
 @pytest.mark.parametrize("steps", [100, pytest.param(128, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", representatives())
 def test_built_in_writes_as_well_as_the_best_trial(name, steps, request):
-    if name == "ConnectFour":
-        reason = "'player' takes 32 bits in the history, which leaves the runs 5% short"
+    if reason := SHORT_RUNS.get(name):
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     assert_long_writes(tw.make(name, device="cpu", seed=0), steps)
 

@@ -61,6 +61,7 @@ def test_the_planner_swings_up(run, tmp_path, capsys, device):
         assert gif.n_frames > 20
 
 
+@pytest.mark.slow
 def test_the_benchmark_says_when_a_run_is_cut_off(run, capsys, monkeypatch):
     monkeypatch.setitem(
         learning.TASKS, "CartPole", replace(learning.TASKS["CartPole"], seconds=0, target=501)

@@ -26,6 +26,7 @@ def test_benchmark_has_the_built_in_rules():
 
 
 @pytest.mark.parametrize("kind", [Foraging, Maze])
+@pytest.mark.slow
 def test_example_compiles_for_cuda(kind):
     assert_compiles(kind(device="cpu"))
 

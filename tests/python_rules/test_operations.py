@@ -265,5 +265,6 @@ def test_maths_at_the_edges(device):
     np.testing.assert_allclose(got["others"][angles, 2], np.arctan2(y, x)[angles], atol=4e-7)
 
 
+@pytest.mark.slow
 def test_maths_is_exact_on_a_gpu():
     assert_compiles(Maths(device="cpu"))
