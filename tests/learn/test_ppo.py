@@ -194,6 +194,12 @@ def test_a_state_that_does_not_fit_changes_nothing():
     assert_same(ppo.state_dict(), before)
 
 
+def test_a_state_of_another_activation_is_refused():
+    state = tw.PPO(cartpole(), **SMALL).state_dict()
+    with pytest.raises(ValueError, match="Tanh networks, and this run ReLU"):
+        tw.PPO(cartpole(), **SMALL, activation="relu").load_state_dict(state)
+
+
 def test_your_own_networks_can_read_an_image():
     env = tw.make("MinAtarBreakout", 4, seed=0, episode_length=10)
 

@@ -162,12 +162,16 @@ class Run:
 
     def state_dict(self) -> dict[str, Any]:
         state = {name: part.state_dict() for name, part in self._parts().items()}
-        return copy.deepcopy(state) | {"iteration": self.iteration}
+        plain = {"iteration": self.iteration, "activation": self.settings.activation_name}
+        return copy.deepcopy(state) | plain
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         parts = self._parts()
-        if odd := state.keys() ^ {*parts, "iteration"}:
+        if odd := state.keys() ^ {*parts, "iteration", "activation"}:
             raise ValueError(f"the checkpoint and this run differ in {sorted(odd)}")
+        # The one setting of the networks that the weights' shapes do not show.
+        if (saved := state["activation"]) != (ours := self.settings.activation_name):
+            raise ValueError(f"the checkpoint has {saved} networks, and this run {ours}")
         for name, part in parts.items():
             part.load_state_dict(state[name])
         self.iteration = state["iteration"]

@@ -33,6 +33,10 @@ class Settings:
     max_grad_norm: float = setting(0.5, "of the actor's gradient, and of the critic's")
     reward_scale: float | None = setting(None, "a fixed scale, in place of normalising the returns")
 
+    @property
+    def activation_name(self) -> str:
+        return activation_class(self.activation).__name__
+
     def __post_init__(self) -> None:
         values = vars(self)
         activation_class(self.activation)

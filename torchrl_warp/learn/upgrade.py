@@ -35,6 +35,7 @@ def _run(old: dict[str, Any], settings: Preset) -> dict[str, Any]:
     so_far.append(carried["step_count",].flatten())
     episodes = {"so_far": torch.stack(so_far, 1), "means": [math.nan] * len(so_far)}
     state = {"actor": old["actor"], "collector": old["collector"], "episodes": episodes}
+    state["activation"] = settings.activation_name
     for prefix in prefixes:
         if metric(prefix, "critic") in old:
             state[metric(prefix, "learner")] = _learner(old, prefix, settings)
