@@ -10,8 +10,10 @@ GRIDS = grids(hexagonal=True)
 
 
 class Hex(Duel):
-    """Black joins the top edge to the bottom, and White the left to the right. The action is
-    `size * row + column`, or `size ** 2` for White to swap as its first move."""
+    """Black joins the top edge to the bottom, and White the left to the right.
+
+    The action is `size * row + column`, or `size ** 2` for White to swap as its first move.
+    """
 
     drawing = staticmethod(draw_hex)
 

@@ -46,8 +46,10 @@ def outflanked(disc: Discs, mine: Discs, theirs: Discs) -> Discs:
 
 
 class Othello(Duel):
-    """Flip discs by outflanking them, and end with more. The action is `8 * row + column`, or 64
-    to pass, which is legal only if nothing else is."""
+    """Flip discs by outflanking them, and end with more.
+
+    The action is `8 * row + column`, or 64 to pass, which is legal only if nothing else is.
+    """
 
     drawing = staticmethod(draw_othello)
 
