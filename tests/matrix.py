@@ -1,8 +1,8 @@
 """Which checks run on which built-in environments. What is left out here runs with `-m slow`.
 
 Checks of a kernel run on the representatives. Of the many checks of behaviour, two environments get
-all, the other representatives a seeded third, and the rest a seeded handful of those that compile
-nothing but their own CPU kernel.
+all, the other representatives and variants a seeded third, and the rest a seeded handful of those
+that compile nothing but their own CPU kernel.
 """
 
 import random
@@ -37,9 +37,9 @@ _COMPILES = (
 )
 
 
-def representatives(names=BUILT_IN):
+def representatives(names=BUILT_IN, quick=REPRESENTATIVES):
     """Parameters for a check that compiles something for each environment."""
-    return [pytest.param(n, marks=() if n in REPRESENTATIVES else pytest.mark.slow) for n in names]
+    return [pytest.param(n, marks=() if n in quick else pytest.mark.slow) for n in names]
 
 
 def sampled(names=BUILT_IN):
@@ -62,7 +62,7 @@ def mark_unsampled_as_slow(items):
 def _sample(name, tests):
     # Ranking by id keeps the sample as it is when other tests come and go.
     rank = {test: random.Random(test.nodeid).random() for test in tests}
-    if name in REPRESENTATIVES:
+    if name in REPRESENTATIVES or name not in BUILT_IN:
         return [test for test in tests if rank[test] < 1 / 3]
     light = [test for test in tests if not any(word in test.name for word in _COMPILES)]
     light = [test for test in light if not test.get_closest_marker("skipif")]

@@ -183,6 +183,7 @@ class Climber(tw.Original):
 
 
 @needs_tracer
+@pytest.mark.slow
 def test_any_other_original_and_only_its_steps_count_as_reached():
     class Tolerant(Climber):
         takes_masked_actions = True

@@ -14,7 +14,7 @@ VARIANTS = {
 }
 
 
-@pytest.fixture(params=[*sampled(), *VARIANTS])
+@pytest.fixture(params=[*sampled(), *sampled(VARIANTS)])
 def case(request):
     """Constructs one kind of environment: by default 5 rows, from seed 0, with short episodes."""
     name, config = VARIANTS.get(request.param, (request.param, {}))

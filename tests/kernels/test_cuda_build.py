@@ -15,7 +15,7 @@ def assert_in_registers(compiled):
     assert {usage.local_bytes for usage in compiled.usage.values()} == {0}
 
 
-@pytest.mark.parametrize("name", representatives())
+@pytest.mark.parametrize("name", representatives(quick={"CartPole", "TagGridWorld", "ConnectFour"}))
 def test_built_in_compiles_without_local_memory(name):
     assert_in_registers(assert_compiles(tw.make(name, device="cpu")))
 

@@ -13,7 +13,9 @@ def test_built_in(name):
     assert_matches_cpu(tw.make(name, 3, device="cpu", seed=1))
 
 
-@pytest.mark.parametrize(("voters", "team_size"), [(2, 4), (39, 64)])
+@pytest.mark.parametrize(
+    ("voters", "team_size"), [pytest.param(2, 4, marks=pytest.mark.slow), (39, 64)]
+)
 def test_teams_with_masks_and_shared_counters(voters, team_size):
     env = Ballot(device="cpu", seed=2, voters=voters, episode_stats=True)
     assert assert_matches_cpu(env).team_size == team_size

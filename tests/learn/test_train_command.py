@@ -137,6 +137,7 @@ def test_bad_commands_are_refused_and_leave_the_checkpoint_alone(tmp_path, capsy
     assert (tmp_path / _training.CHECKPOINT).read_bytes() == saved
 
 
+@pytest.mark.slow
 def test_two_processes_share_one_batch_and_one_policy(tmp_path, capsys, set_threads, no_pictures):
     set_threads(1)  # as under torchrun: the first weights come from LAPACK's QR
     arguments = "TagContinuous", *TINY, "--iterations", 1
